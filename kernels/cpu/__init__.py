@@ -1,0 +1,1 @@
+"""The CPU: explicit vectors across rows, and threads across candidates."""

@@ -1,0 +1,1 @@
+"""CUDA: networks on the tensor cores, and every other step as one thread an element."""

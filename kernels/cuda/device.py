@@ -1,0 +1,73 @@
+"""The GPU as a device. All work goes to one stream, so that it can be recorded as a graph."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import cuda, uint32
+from numba.cuda.core import config
+from numpy.typing import DTypeLike, NDArray
+
+from kernels.arrays import DeviceArray
+from kernels.cuda.graph import Graph
+from kernels.cuda.scoring import CudaScorer
+from kernels.jit import cached, specialised
+from kernels.tape import Tape
+
+_BLOCK = 128
+_OLDEST = (7, 5)  # the first with the tensor-core product and the tanh that the kernels use
+
+warnings.filterwarnings("ignore", "Grid size .* will likely result in GPU under-utilization")
+
+
+def grid_over(step: Callable[..., None]) -> Callable[..., None]:
+    def grid(count: int, middle: int, inner: int, args: tuple[object, ...]) -> None:
+        index = uint32(cuda.blockIdx.x * _BLOCK + cuda.threadIdx.x)
+        if index < count:
+            row = uint32(index // uint32(inner))
+            outer = uint32(row // uint32(middle))
+            step(np.int64(outer), np.int64(uint32(row - outer * middle)), np.int64(uint32(index - row * inner)), *args)
+
+    return specialised(grid, step)
+
+
+class Cuda:
+    name = "cuda"
+
+    def __init__(self) -> None:
+        context = cuda.current_context()
+        model, capability = context.device.name, tuple(context.device.compute_capability)
+        if capability < _OLDEST:
+            raise RuntimeError(f"{model} has compute capability {capability}, and {_OLDEST} is the least")
+        self.description = f"cuda, {model}"
+        self.batch_bytes = min(2**31, context.get_memory_info().free // 4)
+        self.stream = cuda.stream()
+
+    @staticmethod
+    @cache
+    def compiled(factory: Callable[..., Callable[..., None]], *variant: object) -> Any:
+        return cached(cuda.jit(cache=True), config, factory(*variant))
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        return cuda.device_array(shape, dtype, stream=self.stream)
+
+    def put(self, array: NDArray[Any]) -> DeviceArray:
+        return cuda.to_device(np.ascontiguousarray(array), stream=self.stream)
+
+    def get(self, array: DeviceArray) -> NDArray[Any]:
+        host: NDArray[Any] = array.copy_to_host(stream=self.stream)
+        self.stream.synchronize()
+        return host
+
+    def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
+        count = math.prod(shape)
+        self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *shape[1:], args)
+
+    def record(self, work: Callable[[], object]) -> Graph:
+        return Graph(work, self.stream)
+
+    def scorer(self, tape: Tape, sizes: tuple[int, ...], threshold: float, population: int) -> CudaScorer:
+        return CudaScorer(self, tape, sizes, threshold, population)

@@ -1,0 +1,57 @@
+"""Where inputs and weights must lie for the tensor cores' 16 × 8 × 8 product (PTX `mma.m16n8k8`).
+
+Thread 4g + c of a warp holds columns 2c and 2c + 1 of rows g and g + 8 of the left operand and of the result, and
+rows 2c and 2c + 1 of column g of the right operand. A result is thus laid out as the next layer's left operand,
+and a whole network runs without leaving the registers.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels.arrays import Singles
+from kernels.network import weight_count
+from kernels.tape import TILE, WORD
+
+SIDE = 8
+STEPS = WORD // 2
+
+
+class Layout(NamedTuple):
+    """Narrow networks share a warp: a pack of them runs as one network with block-diagonal layers."""
+
+    pack: int
+    blocks: tuple[int, ...]  # each layer's width, in eights
+    weights: NDArray[np.int32]  # for each fragment element, its index among the pack's weights; -1 for zero
+    biases: NDArray[np.int32]
+
+
+def layout(sizes: tuple[int, ...]) -> Layout:
+    pack = max(1, SIDE // max(sizes[1:]))
+    blocks = tuple(-(-width // SIDE) for width in (sizes[0], *(pack * width for width in sizes[1:])))
+    weights, biases, start = [], [], 0
+    for layer, (inputs, neurons) in enumerate(pairwise(sizes)):
+        matrix = np.full((blocks[layer + 1] * SIDE, 1 + blocks[layer] * SIDE), -1, np.int32)
+        for member in range(pack):
+            own = member * weight_count(sizes) + start + np.arange(neurons * (inputs + 1)).reshape(neurons, -1)
+            rows, column = matrix[member * neurons : (member + 1) * neurons], 1 + (member * inputs if layer else 0)
+            rows[:, 0], rows[:, column : column + inputs] = own[:, 0], own[:, 1:]
+        biases.append(matrix[:, 0])
+        weights.append(matrix[:, 1:].reshape(-1, SIDE, blocks[layer], SIDE).transpose(0, 2, 1, 3).ravel())
+        start += neurons * (inputs + 1)
+    return Layout(pack, blocks, np.concatenate(weights), np.concatenate(biases))
+
+
+def input_fragments(padded: Singles) -> NDArray[np.uint64]:
+    """The rows as left operands: (tile, step, block, thread), flat.
+
+    In step s, thread 4g + c gets rows 2s and 2s + 1 of the tile's word g. After all steps it has seen that whole
+    word, so signals become masks without any exchange between threads.
+    """
+    rows, inputs = padded.shape
+    halves = np.zeros((rows, -(-inputs // SIDE) * SIDE), np.float16)
+    halves[:, :inputs] = padded
+    pairs = halves.view(np.uint32).reshape(rows // TILE, TILE // WORD, STEPS, 2, halves.shape[1] // SIDE, SIDE // 2)
+    return np.ascontiguousarray(pairs.transpose(0, 2, 4, 1, 5, 3)).ravel().view(np.uint64)

@@ -1,0 +1,70 @@
+"""Population scoring on CUDA: arrange the weights, compute signals, trade them."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba import float32
+
+from kernels.arrays import DeviceArray
+from kernels.cuda.fragments import input_fragments, layout
+from kernels.cuda.segments import FIELDS, join_segments, trade_segment
+from kernels.cuda.signals import WARPS, signal_kernel
+from kernels.jit import portable
+from kernels.network import edge, weight_count
+from kernels.tape import TILE, WORD, Tape
+
+if TYPE_CHECKING:
+    from kernels.cuda.device import Cuda
+
+_ENOUGH_THREADS = 2**18
+
+
+@portable
+def arrange(
+    window: int, group: int, k: int, candidates: DeviceArray, sources: DeviceArray, pack: int, out: DeviceArray
+) -> None:
+    """Gather one element of a pack's operands, halved because the activation is tanh(x / 2)."""
+    candidate, weight = group * pack + sources[0, k], sources[1, k]
+    present = sources[0, k] >= 0 and candidate < candidates.shape[1]
+    out[window, group, k] = float32(0.5) * candidates[window, candidate, weight] if present else float32(0)
+
+
+class CudaScorer:
+    def __init__(self, device: "Cuda", tape: Tape, sizes: tuple[int, ...], threshold: float, population: int) -> None:
+        plan, count = layout(sizes), len(tape.windows)
+        groups = -(-population // plan.pack)
+        tiles = max(1, int(np.max(-(-tape.windows[:, 1] // TILE) - tape.windows[:, 0] // TILE)))
+        words = tiles * TILE // WORD
+        # More segments fill the GPU, but the join walks them one after another.
+        segments = max(1, min(_ENOUGH_THREADS // (count * population), math.isqrt(2 * words)))
+
+        self._device, self._pack, self._rates = device, plan.pack, tape.rates
+        self._edge = np.float32(edge(threshold) / 2)
+        self._kernel = device.compiled(signal_kernel, plan.pack, plan.blocks)
+        self._grid = -(-groups // WARPS), tiles, count
+        self._inputs, self._closed = device.put(input_fragments(tape.padded_inputs())), device.put(tape.closed_words())
+        self._windows, self._quotes = device.put(tape.windows), device.put(tape.quotes)
+        self._operands = [
+            (
+                device.put(np.array(np.divmod(sources, weight_count(sizes)))),
+                device.empty((count, groups, len(sources)), kind),
+            )
+            for sources, kind in ((plan.weights, np.float16), (plan.biases, np.float32))
+        ]
+        self._weights, self._biases = self._operands[0][1].view(np.uint32), self._operands[1][1]
+        self._signals = device.empty((count, words, groups * plan.pack), np.uint64)
+        self._pieces = device.empty((count, segments, FIELDS, population), np.float64)
+        self._totals = device.empty((count, population, 4), np.float64)
+
+    def __call__(self, candidates: DeviceArray) -> DeviceArray:
+        device, market = self._device, (self._windows, self._quotes, self._rates)
+        count, segments, _, population = self._pieces.shape
+        for sources, operand in self._operands:
+            device.each(arrange, operand.shape, candidates, sources, self._pack, operand)
+        self._kernel[self._grid, (32, WARPS), device.stream](
+            self._inputs, self._closed, self._windows, self._weights, self._biases, self._edge, self._signals
+        )
+        device.each(trade_segment, (count, segments, population), self._signals, *market, self._pieces)
+        device.each(join_segments, (count, 1, population), self._pieces, *market, self._totals)
+        return self._totals

@@ -1,0 +1,63 @@
+"""The first pass of CUDA scoring: a warp runs one pack of candidates over one tile of rows, leaving two bits a row."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import cuda, uint32, uint64
+
+from kernels.arrays import DeviceArray
+from kernels.cuda.fragments import STEPS
+from kernels.cuda.network import forward
+from kernels.jit import portable, specialised
+from kernels.tape import TILE, WORD, within
+
+WARPS = 4  # of a block; they read the same tile, for different packs
+
+
+@portable
+def _push(mask: int, later: bool, earlier: bool) -> int:
+    return uint32(mask << 2 | uint32(later) << 1 | uint32(earlier))
+
+
+@portable
+def _word(up: int, down: int, closed: int, first: int, stop: int) -> int:
+    return uint64(within(up, closed, first, stop)) | uint64(within(down, closed, first, stop)) << uint64(WORD)
+
+
+def signal_kernel(pack: int, blocks: tuple[int, ...]) -> Callable[..., None]:
+    """The kernel for one shape of network, not yet compiled. Its grid is (packs / WARPS, tiles, windows)."""
+    shape, step_size = " ".join(map(str, blocks)), blocks[0] * 32
+
+    def signals(
+        inputs: DeviceArray,
+        closed: DeviceArray,
+        windows: DeviceArray,
+        weights: DeviceArray,
+        biases: DeviceArray,
+        edge: np.float32,
+        out: DeviceArray,
+    ) -> None:
+        thread, window = uint32(cuda.threadIdx.x), uint32(cuda.blockIdx.z)
+        group = uint32(cuda.blockIdx.x * WARPS + cuda.threadIdx.y)
+        first, stop = windows[window, 0], windows[window, 1]
+        tile = uint64(first // TILE + cuda.blockIdx.y)
+        if group >= weights.shape[1] or tile * TILE >= stop:
+            return
+        word, member = uint32(thread >> 2), uint32(2 * (thread & 3))
+        own_weights, own_biases = weights[window, group, thread:], biases[window, group, member:]
+        up_a = down_a = up_b = down_b = uint32(0)
+        for step in range(STEPS - 1, -1, -1):
+            at = (tile * uint64(STEPS) + uint64(step)) * uint64(step_size) + thread
+            a, b, next_a, next_b = forward(shape, inputs, at, own_weights, own_biases)
+            up_a, down_a = _push(up_a, next_a > edge, a > edge), _push(down_a, next_a < -edge, a < -edge)
+            up_b, down_b = _push(up_b, next_b > edge, b > edge), _push(down_b, next_b < -edge, b < -edge)
+
+        row = np.int64(tile) * TILE + word * WORD
+        flat, slot = closed[uint32(row // WORD)], uint32(cuda.blockIdx.y * (TILE // WORD) + word)
+        candidate = uint32(group * pack + member)
+        if member < pack:
+            out[window, slot, candidate] = _word(up_a, down_a, flat, first - row, stop - row)
+        if member + 1 < pack:
+            out[window, slot, uint32(candidate + 1)] = _word(up_b, down_b, flat, first - row, stop - row)
+
+    return specialised(signals, (pack, *blocks))

@@ -1,0 +1,21 @@
+"""From a candidate's totals to the one number that a search maximises."""
+
+import numpy as np
+
+from kernels.arrays import DeviceArray
+from kernels.jit import portable
+from kernels.tape import BUYS, LOST, SELLS, WON
+
+
+@portable
+def profit(s: int, _: int, i: int, totals: DeviceArray, fitness: DeviceArray) -> None:
+    fitness[s, i] = totals[s, i, WON] - totals[s, i, LOST]
+
+
+@portable
+def published(s: int, _: int, i: int, totals: DeviceArray, fitness: DeviceArray, least_loss: float) -> None:
+    """Profit factor times trades, with a penalty for favouring one side. `least_loss` keeps it finite."""
+    buys, sells = totals[s, i, BUYS], totals[s, i, SELLS]
+    balance = 0.001 if max(buys, sells) > 1.5 * min(buys, sells) else 1.0
+    value = totals[s, i, WON] / max(totals[s, i, LOST], least_loss) * (buys + sells) * balance
+    fitness[s, i] = value if min(buys, sells) > 0 else -np.inf

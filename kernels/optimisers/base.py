@@ -1,0 +1,114 @@
+"""What all optimisers share: the bounds, the random streams, the best point so far, and the loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import float32, int32, uint64
+from numpy.typing import DTypeLike, NDArray
+
+from kernels.arrays import DeviceArray, Floats, Singles
+from kernels.device import Device
+from kernels.jit import portable
+from kernels.random import branch, normal, uniform
+
+
+class Bounds(NamedTuple):
+    low: float
+    high: float
+    step: float = 0.0  # points snap to multiples of this above `low`; 0 for none
+
+
+class Search(NamedTuple):
+    """The state that every step may read. Steps are called with (search, candidate, coordinate)."""
+
+    points: DeviceArray
+    streams: DeviceArray  # the key of each search's random numbers in this generation
+    generations: DeviceArray
+    bounds: Bounds
+
+
+@portable
+def key_of(search: Search, s: int, i: int, d: int) -> int:
+    return branch(search.streams[s], uint64(i) << uint64(32) | uint64(d))
+
+
+@portable
+def snapped(x: float, bounds: Bounds) -> float:
+    x = min(max(x, bounds.low), bounds.high)
+    if bounds.step > 0:
+        x = bounds.low + bounds.step * float32(int32((x - bounds.low) / bounds.step + float32(0.5)))
+    return min(x, bounds.high)
+
+
+@portable
+def anywhere(key: int, bounds: Bounds) -> float:
+    return bounds.low + uniform(key, 0) * (bounds.high - bounds.low)
+
+
+@portable
+def near(key: int, centre: float, distance: float, bounds: Bounds) -> float:
+    """A bell around `centre`, whose eighth deviation on each side lies at `distance` or at the bound."""
+    z = normal(key, 0) / float32(8)
+    return centre + z * min(distance, bounds.high - centre if z >= 0 else centre - bounds.low)
+
+
+@portable
+def _judge(s: int, _: int, __: int, search: Search, fitness: DeviceArray, record: DeviceArray, winner: DeviceArray) -> None:
+    best, winner[s] = record[s], 0 if search.generations[s] == 0 else -1
+    for i in range(fitness.shape[1]):
+        if fitness[s, i] > best:
+            best, winner[s] = fitness[s, i], i
+    record[s] = best
+    search.generations[s] += 1
+    search.streams[s] = branch(search.streams[s], -2)
+
+
+@portable
+def _keep_winner(s: int, _: int, d: int, points: DeviceArray, winner: DeviceArray, best: DeviceArray) -> None:
+    if winner[s] >= 0:
+        best[s, d] = points[s, winner[s], d]
+
+
+class Optimiser(ABC):
+    """Maximises. A search's course depends on its own seed and fitness values alone."""
+
+    def __init__(self, device: Device, seeds: NDArray[np.uint64], population: int, size: int, bounds: Bounds) -> None:
+        self.device, self.shape = device, (len(seeds), population, size)
+        count, singles = len(seeds), Bounds(*(np.float32(value) for value in bounds))  # type: ignore[arg-type]
+        self.search = Search(self.filled(self.shape), device.put(seeds), self.filled((count,), np.int64), singles)
+        self._best, self._winner = self.filled((count, size)), self.filled((count,), np.int64)
+        self._record = self.filled((count,), np.float64, -np.inf)
+        self._prepare()
+
+    def filled(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32, value: Any = 0) -> DeviceArray:
+        return self.device.put(np.full(shape, value, dtype))
+
+    def ask(self) -> DeviceArray:
+        """This generation's points: (searches, population, size)."""
+        self._propose()
+        return self.search.points
+
+    def tell(self, fitness: DeviceArray) -> None:
+        """Learn from the fitness, (searches, population), of the points last asked for. It may be -inf, never NaN."""
+        count, _, size = self.shape
+        self._learn(fitness)
+        self.device.each(_judge, (count, 1, 1), self.search, fitness, self._record, self._winner)
+        self.device.each(_keep_winner, (count, 1, size), self.search.points, self._winner, self._best)
+
+    def maximise(self, fitness: Callable[[DeviceArray], DeviceArray], generations: int) -> tuple[Singles, Floats]:
+        """Each search's best point and its fitness. Nothing leaves the device until the end."""
+        generation = self.device.record(lambda: self.tell(fitness(self.ask())))
+        for _ in range(generations):
+            generation()
+        return self.device.get(self._best), self.device.get(self._record)
+
+    @abstractmethod
+    def _prepare(self) -> None: ...
+
+    @abstractmethod
+    def _propose(self) -> None: ...
+
+    @abstractmethod
+    def _learn(self, fitness: DeviceArray) -> None: ...

@@ -1,0 +1,36 @@
+"""Counter-based random numbers: a draw is a hash of where it is used, so no thread or batch can change it."""
+
+import math
+
+from numba import float32, int32, uint64
+
+from kernels.jit import portable
+
+
+@portable
+def branch(key: int, index: int) -> int:
+    """The key of the `index`-th independent stream under `key` (SplitMix64)."""
+    z = uint64(key) + uint64(index + 1) * uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return z ^ (z >> uint64(31))
+
+
+@portable
+def uniform(key: int, index: int) -> float:
+    """In [0, 1)."""
+    return float32(int32(branch(key, index) >> uint64(40))) * float32(2.0**-24)
+
+
+@portable
+def below(key: int, index: int, count: int) -> int:
+    """One of 0 to count - 1."""
+    return int32((branch(key, index) >> uint64(32)) * uint64(count) >> uint64(32))
+
+
+@portable
+def normal(key: int, index: int) -> float:
+    """Standard normal (Box-Muller), never beyond ±5.8."""
+    pair = branch(key, index)
+    radius = math.sqrt(float32(-2) * math.log(float32(1) - uniform(pair, 0)))
+    return radius * math.cos(float32(2 * math.pi) * uniform(pair, 1))

@@ -1,0 +1,42 @@
+"""A stand-in for the GPU that compiles every kernel it is asked to launch, and runs none."""
+
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+from numba import cuda
+from numba.cuda.typing.typeof import typeof
+
+from kernels.cuda.device import Cuda
+
+
+class DryCuda(Cuda):
+    stream = None
+
+    def __init__(self, capability=(9, 0)):
+        self.capability, self.ptx = capability, {}
+
+    def compiled(self, factory, *variant):
+        return _Launcher(self, factory(*variant))
+
+    def empty(self, shape, dtype):
+        return np.zeros(shape, dtype)
+
+    def put(self, array):
+        return array.copy()
+
+
+class _Launcher:
+    def __init__(self, device, kernel):
+        self.device, self.kernel = device, kernel
+
+    def __getitem__(self, configuration):
+        return self
+
+    def __call__(self, *args):
+        if self.kernel.__name__ not in self.device.ptx:
+            signature = tuple(typeof(arg) for arg in args)
+            gpu = SimpleNamespace(compute_capability=self.device.capability)
+            with patch("numba.cuda.dispatcher.get_current_device", return_value=gpu):
+                ptx, _ = cuda.compile_ptx(self.kernel, signature, cc=self.device.capability)
+            self.device.ptx[self.kernel.__name__] = ptx
