@@ -1,0 +1,1 @@
+"""The daemon, its engine, and the commands around them."""

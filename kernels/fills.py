@@ -6,29 +6,7 @@ import numpy as np
 
 from kernels.arrays import Flags, Floats, Records
 from kernels.jit import cpu_kernel, portable
-
-REASONS = ("signal", "stop", "take", "hours", "end")
-SIGNAL, STOP, TAKE, HOURS, END = range(len(REASONS))
-
-TARGET = np.dtype([("keep", "?"), ("lots", "f8"), ("stop", "f8"), ("take", "f8")], align=True)
-"""Keep the position, or hold signed `lots`. Stop and take-profit are distances in price; 0 means none."""
-
-POSITION = np.dtype(
-    [("lots", "f8"), ("time", "i8"), ("price", "f8"), ("nights", "f8"), ("stop", "f8"), ("take", "f8")]
-)
-"""Signed lots, the entry's time, price and rollover count, and the stop and take-profit levels (0 for none)."""
-
-TRADE = np.dtype(
-    [
-        ("open_time", "i8"),
-        ("close_time", "i8"),
-        ("lots", "f8"),
-        ("open_price", "f8"),
-        ("close_price", "f8"),
-        ("profit", "f8"),
-        ("reason", "i8"),
-    ]
-)
+from kernels.records import END, HOURS, SIGNAL, STOP, TAKE
 
 
 class Rates(NamedTuple):

@@ -25,13 +25,17 @@ def _weighted_sum(values: Floats, taps: Floats) -> Floats:
 
 
 @cpu_kernel
-def highest(values: Floats, period: int) -> Floats:
+def _highest(values: Floats, period: int) -> Floats:
     out = values[period - 1 :].copy()
     for k in range(period - 1):
         shifted = values[k:]
         for i in range(len(out)):
             out[i] = max(out[i], shifted[i])
     return out
+
+
+def highest(values: Floats, period: int) -> Floats:
+    return _highest(np.ascontiguousarray(values), period)
 
 
 def lowest(values: Floats, period: int) -> Floats:
@@ -56,7 +60,7 @@ def rsi(price: Floats, period: int, memory: int) -> Floats:
 
 def stochastic(high: Floats, low: Floats, close: Floats, period: int, slowing: int) -> Floats:
     """The main line: a ratio of sums, not the textbook's mean of ratios."""
-    top, bottom = highest(np.ascontiguousarray(high), period), lowest(low, period)
+    top, bottom = highest(high, period), lowest(low, period)
     return _percent(_total(close[period - 1 :] - bottom, slowing), _total(top - bottom, slowing), otherwise=100.0)
 
 

@@ -46,7 +46,9 @@ def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     signature = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), (a, b, c))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), (a, b, c)
+    )
 
 
 def _clip(builder: Any, x: Any, low: Any, high: Any) -> Any:

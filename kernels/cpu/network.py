@@ -72,7 +72,9 @@ def _layer(
 
 
 @portable
-def forward(sizes: Integers, weights: Singles, at: int, rows: Singles, first: int, groups: int, scratch: Singles) -> int:
+def forward(
+    sizes: Integers, weights: Singles, at: int, rows: Singles, first: int, groups: int, scratch: Singles
+) -> int:
     """Run up to a tile of rows, from row `first`, through the network whose weights start at `at`.
 
     Returns the index in `scratch` from which the output neuron's sums stand, one a row.

@@ -37,7 +37,15 @@ def _signals(sums: Singles, at: int, edge: np.float32) -> tuple[int, int]:
 
 @portable
 def _read(books: Floats, c: int) -> Book:
-    return int32(books[c, 0]), books[c, 1], books[c, 2], books[c, 3], books[c, 4], int32(books[c, 5]), int32(books[c, 6])
+    return (
+        int32(books[c, 0]),
+        books[c, 1],
+        books[c, 2],
+        books[c, 3],
+        books[c, 4],
+        int32(books[c, 5]),
+        int32(books[c, 6]),
+    )
 
 
 @portable

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from kernels.arrays import DeviceArray
 from kernels.cuda.graph import Graph
 from kernels.cuda.scoring import CudaScorer
-from kernels.jit import cached, specialised
+from kernels.jit import cached, portable, specialised
 from kernels.tape import Tape
 
 _BLOCK = 128
@@ -34,6 +34,11 @@ def grid_over(step: Callable[..., None]) -> Callable[..., None]:
     return specialised(grid, step)
 
 
+@portable
+def _mark(i: int, _: int, __: int, array: DeviceArray) -> None:
+    array[i] = 1
+
+
 class Cuda:
     name = "cuda"
 
@@ -45,6 +50,9 @@ class Cuda:
         self.description = f"cuda, {model}"
         self.batch_bytes = min(2**31, context.get_memory_info().free // 4)
         self.stream = cuda.stream()
+        probe = self.put(np.zeros(1))  # a driver alone proves little: the compiler may be missing or too new for it
+        self.each(_mark, (1, 1, 1), probe)
+        self.get(probe)
 
     @staticmethod
     @cache

@@ -83,7 +83,11 @@ def join_segments(
     rounding, book = rounder(quotes, windows[window, 2]), empty_book()
     for segment in range(pieces.shape[1]):
         piece = pieces[window, segment, :, candidate]
-        first_row, first_side, change_row = int32(piece[_FIRST_ROW]), int32(piece[_FIRST_SIDE]), int32(piece[_CHANGE_ROW])
+        first_row, first_side, change_row = (
+            int32(piece[_FIRST_ROW]),
+            int32(piece[_FIRST_SIDE]),
+            int32(piece[_CHANGE_ROW]),
+        )
         if first_row >= 0 and first_side != book[0]:
             book = turn(book, first_side, first_row, quotes, rates, rounding)
         if change_row >= 0:

@@ -55,7 +55,9 @@ def near(key: int, centre: float, distance: float, bounds: Bounds) -> float:
 
 
 @portable
-def _judge(s: int, _: int, __: int, search: Search, fitness: DeviceArray, record: DeviceArray, winner: DeviceArray) -> None:
+def _judge(
+    s: int, _: int, __: int, search: Search, fitness: DeviceArray, record: DeviceArray, winner: DeviceArray
+) -> None:
     best, winner[s] = record[s], 0 if search.generations[s] == 0 else -1
     for i in range(fitness.shape[1]):
         if fitness[s, i] > best:

@@ -1,0 +1,36 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and `status` answer at once."""
+
+import sys
+
+import typer
+
+from bot.cli import demo, research, service, setup
+from bot.errors import UserError
+
+app = typer.Typer(
+    help="A trading daemon that retrains its own neural policy. Start with `habibot demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    setup.init,
+    setup.check,
+    service.run,
+    service.replay,
+    service.status,
+    service.trades,
+    research.backtest,
+    research.train,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        print(f"habibot: {error}", file=sys.stderr)
+        sys.exit(2)

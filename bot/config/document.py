@@ -1,0 +1,78 @@
+"""Reads YAML with every value as text, so that the schema, not YAML, decides what `17:00`, `1e-3` and `no` mean."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bot.errors import UserError
+
+MOST_BYTES, MOST_VALUES, DEEPEST = 2**20, 200_000, 16
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+class Document:
+    """Messages give a line but never quote it: it might hold a password that should not be there."""
+
+    def __init__(self, source: bytes | str, name: str) -> None:
+        self.name = name
+        try:
+            loader = _Loader(source)
+            self._root = loader.get_single_node()
+            self._inspect(self._root, depth=0, budget=MOST_VALUES)
+            self.data: Any = self._root and loader.construct_document(self._root)  # type: ignore[no-untyped-call]
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            tab = "'\\t'" in str(error.problem)
+            cause = "indent with spaces, not tabs" if tab else str(error.problem).split(" '")[0]
+            raise UserError(f"{name}{line}: not valid YAML: {cause}") from None
+        except (yaml.YAMLError, ValueError):
+            raise UserError(f"{name}: not readable as YAML text; save it as UTF-8") from None
+        except RecursionError:
+            raise UserError(f"{name}: nested more than {DEEPEST} deep") from None
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            with path.open("rb") as file:
+                source = file.read(MOST_BYTES + 1)
+        except OSError as error:
+            raise UserError(f"{path}: {error.strerror}; `habibot init` writes a config") from None
+        if len(source) > MOST_BYTES:
+            raise UserError(f"{path}: larger than {MOST_BYTES:,} bytes; is this the config?")
+        return cls(source, str(path))
+
+    def place(self, keys: Sequence[object]) -> str:
+        """The file, and the line of the deepest of these keys that it holds."""
+        node, line = self._root, ""
+        for key in keys:
+            for name, value in node.value if isinstance(node, yaml.MappingNode) else ():
+                if name.value == key:
+                    node, line = value, f", line {name.start_mark.line + 1}"
+        return self.name + line
+
+    def _inspect(self, node: yaml.Node | None, depth: int, budget: int) -> int:
+        """Refuse repeated keys, of which YAML would silently keep the last, and aliases that multiply without end."""
+        if depth > DEEPEST or budget < 0:
+            raise UserError(f"{self.name}: more than {MOST_VALUES:,} values, or nested more than {DEEPEST} deep")
+        children = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    if key.value in seen:
+                        raise UserError(
+                            f"{self.name}, line {key.start_mark.line + 1}: {key.value} is set twice; keep one"
+                        )
+                    seen.add(key.value)
+            children = [child for pair in node.value for child in pair]
+        for child in children:
+            budget = self._inspect(child, depth + 1, budget - 1)
+        return budget

@@ -1,0 +1,89 @@
+"""From a file, a preset and command-line settings to a checked config."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from bot.config.document import Document
+from bot.config.mistakes import explain
+from bot.config.schema import Config
+from bot.errors import UserError
+from strategies.settings import merged
+
+Schema = TypeVar("Schema", bound=BaseModel)
+_MOST_SHOWN = 10
+
+# A wheel carries the project's config/ folder inside this package; a checkout has it at the top.
+SHIPPED = next(
+    path for path in (Path(__file__).parent / "shipped", Path(__file__).parents[2] / "config") if path.is_dir()
+)
+
+
+def load_config(path: Path) -> Config:
+    document = Document.read(path)
+    data = document.data
+    if isinstance(data, dict) and isinstance(data.get("strategies"), dict):
+        strategies = {
+            name: with_preset(keys, document.place(["strategies", name, "preset"]))
+            for name, keys in data["strategies"].items()
+        }
+        data = {**data, "strategies": strategies}
+    return validated(Config, data, document.place, folder=path.parent.absolute())
+
+
+def validated(
+    schema: type[Schema], data: object, place: Callable[[Sequence[object]], str], folder: Path | None = None
+) -> Schema:
+    try:
+        return schema.model_validate(data, context=folder)
+    except ValidationError as failure:
+        # A list's length is judged after its bad items are dropped, which would only confuse.
+        errors = [error for error in failure.errors() if error["type"] != "too_short" or not error["input"]]
+        mistakes = [explain(error, schema) for error in errors[:_MOST_SHOWN]]
+        lines = (": ".join(filter(None, (place(keys), ".".join(map(str, keys)), fix))) for keys, fix in mistakes)
+        raise UserError("\n".join(lines)) from None
+
+
+@cache
+def preset(name: str) -> Mapping[str, Any]:
+    files = {path.stem: path for path in (SHIPPED / "presets").glob("*.yaml")}
+    if name not in files:
+        raise UserError(f"no preset is named {name}; choose from {', '.join(sorted(files))}")
+    return {**Document.read(files[name]).data, "preset": name}
+
+
+def with_preset(keys: Any, place: str) -> Any:
+    """A strategy's own keys over those of its preset."""
+    if not isinstance(keys, dict) or not isinstance(keys.get("preset"), str):
+        return keys
+    try:
+        return merged(preset(keys["preset"]), keys)
+    except UserError as error:
+        raise UserError(f"{place}: preset: {error}") from None
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Nested settings from `training.every=5d` and the like."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        path, equals, text = assignment.partition("=")
+        if not equals or not path.strip():
+            raise UserError(f"--set {assignment}: write KEY=VALUE, such as training.every=5d")
+        settings = merged(settings, nested(path.strip(), Document(text, f"--set {path}").data))
+    return settings
+
+
+def nested(path: str, value: object) -> dict[str, Any]:
+    key, dot, rest = path.partition(".")
+    return {key: nested(rest, value) if dot else value}
+
+
+def choose_strategy(config: Config, name: str | None) -> str:
+    if name is None and len(config.strategies) == 1:
+        return next(iter(config.strategies))
+    if name is None or name not in config.strategies:
+        raise UserError(f"choose a strategy with --strategy; the config has {', '.join(config.strategies)}")
+    return name

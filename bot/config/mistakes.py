@@ -1,0 +1,70 @@
+"""Words for what the schema refused. They never repeat the value, which might be a secret."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import get_args
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+_PLAIN = {
+    "missing": "is missing; add it",
+    "model_type": "should be a section of `key: value` lines",
+    "model_attributes_type": "should be a section of `key: value` lines",
+    "dict_type": "should be a section of `key: value` lines",
+    "tuple_type": "should be a list, such as [16, 8]",
+    "int_parsing": "should be a whole number, without commas or units",
+    "float_parsing": "should be a number, with a dot for decimals",
+    "string_type": "should be text",
+    "path_type": "should be a path",
+    "union_tag_not_found": "needs a `kind`",
+}
+
+
+def _sections(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections(argument)
+
+
+def known_keys(schema: type[BaseModel]) -> Iterator[tuple[str, ...]]:
+    """The path of every key, without the names and indices that the user chooses."""
+    for key, field in schema.model_fields.items():
+        yield (key,)
+        for section in _sections(field.annotation):
+            yield from ((key, *inner) for inner in known_keys(section))
+
+
+def explain(error: ErrorDetails, schema: type[BaseModel]) -> tuple[list[str | int], str]:
+    """The keys that lead to a mistake, and what to do about it."""
+    location, known = error["loc"], set(known_keys(schema))
+    keys: list[str | int] = []
+    section: tuple[str, ...] = ()
+    for index, key in enumerate(location):
+        chosen = isinstance(key, int) or (index == 1 and section == ("strategies",))
+        if not chosen and (*section, key) in known:
+            section = (*section, str(key))
+        elif not chosen and not (error["type"] == "extra_forbidden" and index == len(location) - 1):
+            continue  # pydantic's name for a member of a union
+        keys.append(key)
+
+    if error["type"] == "extra_forbidden":
+        return keys, _unknown(str(location[-1]), section, known)
+    if error["type"] == "union_tag_invalid":
+        return keys, f"unknown kind; choose from {error['ctx']['expected_tags']}"
+    return keys, _PLAIN.get(error["type"]) or re.sub(
+        r"^(Value error,|Input|String|Tuple|Dictionary) ", "", error["msg"]
+    )
+
+
+def _unknown(key: str, section: tuple[str, ...], known: set[tuple[str, ...]]) -> str:
+    if re.search("pass|secret|token", key, re.IGNORECASE):
+        return "secrets never go in the config; set HABIBOT_FEED_PASSWORD, or the systemd credential feed_password"
+    siblings = sorted(path[-1] for path in known if path[:-1] == section)
+    elsewhere = sorted(".".join(path).replace("strategies.", "strategies.NAME.") for path in known if path[-1] == key)
+    if elsewhere:
+        return f"unknown key here; it belongs at {' or '.join(elsewhere)}"
+    nearest = get_close_matches(key.lower(), siblings, n=1, cutoff=0)
+    return f"unknown key; the nearest is `{nearest[0]}` (known here: {', '.join(siblings)})"

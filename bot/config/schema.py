@@ -1,0 +1,124 @@
+"""Every key of a config, with its default. docs/configuration.md explains them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
+
+from strategies.market.terms import Terms
+from strategies.market.zones import ZoneName
+from strategies.mlp.settings import MlpSettings
+from strategies.policy import FEWEST_ROWS
+from strategies.registry import AnyPolicy
+from strategies.settings import Duration, Settings
+
+
+def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or Path()) / path.expanduser()
+
+
+LocalPath = Annotated[Path, AfterValidator(_beside_the_config)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=64)]
+
+
+class Training(Settings):
+    window: Annotated[int, Field(le=10_000_000)] = 10_000
+    every: Duration | None = None  # by default a fiftieth of the window
+    delay: Annotated[int, Field(ge=1)] = 1
+    seed: int = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    deadline: Duration = 1800
+    expire_after: Annotated[int, Field(ge=1)] = 3
+
+
+class Strategy(Terms):
+    policy: AnyPolicy = Field(default_factory=MlpSettings)
+    training: Training = Field(default_factory=Training)
+    preset: str | None = None
+    model: LocalPath | None = None
+    history: LocalPath | None = None
+    timezone: ZoneName = "UTC"
+
+    @property
+    def every(self) -> int:
+        return self.training.every or self.timeframe * (self.training.window // 50)
+
+    @property
+    def bars_needed(self) -> int:
+        """Before the first decision or training."""
+        return self.policy.lookback if self.model else self.training.window
+
+    @model_validator(mode="after")
+    def _window_is_long_enough(self) -> Self:
+        if self.training.window < (needed := self.policy.lookback + FEWEST_ROWS):
+            raise ValueError(
+                f"training.window must be at least {needed} bars: "
+                f"{self.policy.lookback} lead up to the first decision, and {FEWEST_ROWS} are the fewest to learn from"
+            )
+        return self
+
+
+class MqttFeed(Settings):
+    kind: Literal["mqtt"] = "mqtt"
+    url: str = "mqtt://127.0.0.1:1883"
+    username: str | None = None
+    ca_file: LocalPath | None = None
+    cert_file: LocalPath | None = None
+    key_file: LocalPath | None = None
+
+    @property
+    def tls(self) -> bool:
+        return urlsplit(self.url).scheme == "mqtts"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or (8883 if self.tls else 1883)
+
+    @field_validator("url")
+    @classmethod
+    def _plain_url(cls, url: str) -> str:
+        if "@" in url:
+            raise ValueError("keep the login out of the URL; set feed.username, and HABIBOT_FEED_PASSWORD")
+        _host_and_port(url, r"mqtts?://{host}{port}?/?", "mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
+        return url
+
+    @model_validator(mode="after")
+    def _certificates_are_used(self) -> Self:
+        if (self.ca_file or self.cert_file or self.key_file) and not self.tls:
+            raise ValueError("certificates are set, but the URL is not encrypted; start it with mqtts://")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs its cert_file")
+        return self
+
+
+class Metrics(Settings):
+    listen: str | None = "127.0.0.1:9464"
+
+    @property
+    def address(self) -> tuple[str, int] | None:
+        if self.listen is None:
+            return None
+        return _host_and_port(self.listen, "{host}{port}", "HOST:PORT, such as 127.0.0.1:9464, or null for no metrics")
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        _ = self.address
+        return self
+
+
+def _host_and_port(text: str, pattern: str, expected: str) -> tuple[str, int]:
+    host, port = r"((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:]+\])", r"(?::([0-9]{1,5}))"
+    match = re.fullmatch(pattern.format(host=host, port=port), text)
+    if not match or int(match[2] or 0) > 65_535:
+        raise ValueError(f"write {expected}")
+    return match[1].strip("[]"), int(match[2] or 0)
+
+
+class Config(Settings):
+    state_dir: LocalPath = Field(default=Path("state"), validate_default=True)
+    feed: MqttFeed = Field(default_factory=MqttFeed)
+    metrics: Metrics = Field(default_factory=Metrics)
+    strategies: Annotated[dict[Name, Strategy], Field(min_length=1, max_length=2000)]

@@ -1,0 +1,1 @@
+"""The real daemon on an embedded MQTT broker and an invented market."""

@@ -1,0 +1,54 @@
+"""Everything the engine must remember, besides bars and models. The journal stores it as JSON."""
+
+from pydantic import BaseModel, Field
+
+
+class Position(BaseModel):
+    lots: float = 0
+    time: int = 0
+    price: float = 0
+    nights: float = 0
+    stop: float = 0
+    take: float = 0
+
+
+class Target(BaseModel):
+    keep: bool = False
+    lots: float = 0
+    stop: float = 0
+    take: float = 0
+
+
+class AccountState(BaseModel):
+    position: Position = Field(default_factory=Position)
+    target: Target = Field(default_factory=Target)  # decided on the last bar, to be filled on the next
+    realised: float = 0
+    unrealised: float = 0
+    trades: int = 0
+
+
+class Attempt(BaseModel):
+    """One training, from the bar that ends its window until its outcome takes effect."""
+
+    last_bar: int
+    handover: int  # the number of bars seen before the first one that its model may decide
+    model: str | None = None
+    failure: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.model is not None or self.failure is not None
+
+
+class State(BaseModel):
+    bars: int = 0
+    last_bar: int | None = None
+    observed: tuple[float | None, float] | None = None  # the point and the price, as the first bars showed them
+    account: AccountState = Field(default_factory=AccountState)
+
+    model: str | None = None
+    recipe: str = ""  # the settings under which the schedule last ran
+    next_training: int | None = None  # at the first bar to close at or after this time; None for at once
+    pending: Attempt | None = None
+    last_training: Attempt | None = None
+    failures: int = 0  # in a row

@@ -1,0 +1,101 @@
+"""The MQTT protocol's topics and messages, as docs/feed.md describes them."""
+
+import json
+from datetime import datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from strategies.market.bars import COLUMNS, iso, seconds, soundness
+from strategies.settings import duration_text
+
+MOST_BYTES = 4096
+
+
+class Stream(NamedTuple):
+    symbol: str
+    timeframe: int
+
+    def topic(self, kind: str) -> str:
+        # Percent-encoding keeps a symbol such as BTC/USDT or #AAPL from reading as topic syntax.
+        return f"habibot/{kind}/{quote(self.symbol, safe='')}/{duration_text(self.timeframe)}"
+
+
+class SkipError(Exception):
+    """A message is not taken. `reason` labels the counter."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class BarMessage(NamedTuple):
+    bar: tuple[Any, ...]
+    closed: bool
+    previous: int | None  # the time of the publisher's bar before this one
+
+    @property
+    def time(self) -> int:
+        return int(self.bar[0])
+
+
+class Cursor(NamedTuple):
+    decided: int | None
+    received: int | None
+
+
+class _Bar(BaseModel):
+    time: datetime
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float | None = None
+    spread: float | None = None
+    closed: bool = True
+    previous: datetime | None = None
+
+
+class _Cursor(BaseModel):
+    time: datetime | None
+    received: datetime | None
+
+
+def parse_bar(payload: bytes) -> BarMessage:
+    if len(payload) > MOST_BYTES:
+        raise SkipError("oversized", f"{len(payload):,} bytes; the limit is {MOST_BYTES:,}")
+    try:
+        message = _Bar.model_validate_json(payload)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise SkipError("malformed", ": ".join((*map(str, error["loc"]), error["msg"]))) from None
+    if message.time.microsecond or message.time.year < 1900:
+        raise SkipError("malformed", "time: should be a whole second, in 1900 or later")
+    bar = {name: getattr(message, name) or 0.0 for name in COLUMNS} | {"time": seconds(message.time)}
+    for sound, fault in soundness(bar):
+        if not sound:
+            raise SkipError("malformed", fault)
+    return BarMessage(tuple(bar.values()), message.closed, _seconds(message.previous))
+
+
+def bar_payload(bar: tuple[Any, ...], previous: int | None = None) -> str:
+    extra = {} if previous is None else {"previous": iso(previous)}
+    return json.dumps(dict(zip(COLUMNS, bar, strict=True)) | {"time": iso(bar[0])} | extra)
+
+
+def parse_cursor(payload: bytes) -> Cursor | None:
+    try:
+        cursor = _Cursor.model_validate_json(payload)
+    except ValidationError:
+        return None
+    return Cursor(_seconds(cursor.time), _seconds(cursor.received))
+
+
+def cursor_payload(cursor: Cursor) -> str:
+    decided, received = (None if time is None else iso(time) for time in cursor)
+    return json.dumps({"time": decided, "received": received})
+
+
+def _seconds(moment: datetime | None) -> int | None:
+    return None if moment is None else seconds(moment)

@@ -1,0 +1,1 @@
+"""Work on files of bars, away from the daemon."""

@@ -1,0 +1,61 @@
+"""Settles the strategy for a command that takes a file of bars."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from bot.config.load import choose_strategy, load_config, nested, parse_assignments, preset, validated
+from bot.config.schema import Strategy
+from bot.feeds.files import BarFile, read_bars
+from bot.store.models import load_model
+from strategies.market.instrument import InstrumentSettings, instrument
+from strategies.settings import merged
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line said. Later fields win: a frozen model's own settings, the config, a preset, then keys."""
+
+    config: Path | None = None
+    strategy: str | None = None
+    preset: str | None = None
+    assignments: Sequence[str] = ()
+    options: dict[str, Any] | None = None  # options that are short for a key, such as --timezone
+
+
+def settle(path: Path, choices: Choices) -> tuple[Strategy, BarFile]:
+    typed = parse_assignments(choices.assignments)
+    for key, value in (choices.options or {}).items():
+        if value is not None:
+            typed = merged(typed, nested(key, str(value)))
+
+    keys: dict[str, Any] = {}
+    if choices.config:
+        config = load_config(choices.config)
+        keys = config.strategies[choose_strategy(config, choices.strategy)].model_dump(mode="json", exclude_unset=True)
+    if name := choices.preset or typed.get("preset"):
+        keys = merged(keys, preset(str(name)))
+    keys = merged(keys, typed)
+    if keys.get("model"):
+        learned = load_model(Path(str(keys["model"]))).provenance.settings
+        keys = merged({"policy": learned["policy"], "hours": learned["hours"]}, keys)
+
+    def strategy(timeframe: int) -> Strategy:
+        return validated(Strategy, {"symbol": _symbol(path), "timeframe": timeframe} | keys, lambda _: "")
+
+    draft = strategy(timeframe=1)  # mistakes in the settings are told before a large file is read
+    file = read_bars(path, draft.timezone, draft.timeframe if "timeframe" in keys else None)
+    return strategy(file.timeframe), file
+
+
+def _symbol(path: Path) -> str:
+    """The part of the file's name that is a known kind of symbol, as in DAT_ASCII_EURUSD_M1; or else its first word."""
+    words = [word for word in re.split(r"[\W_]+", path.name.split(".")[0]) if word] or ["UNKNOWN"]
+    for candidate in (*words, *map("".join, pairwise(words))):
+        named = instrument(candidate, InstrumentSettings())
+        if named.kind != "other":
+            return f"{named.base}{named.quote}"
+    return words[0][:64]

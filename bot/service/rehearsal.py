@@ -1,0 +1,47 @@
+"""Before the first bar: settle each strategy's device, and have every kernel compiled in both processes."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+import structlog
+
+from bot.config.schema import Strategy
+from bot.engine.engine import Engine
+from bot.service.jobs import rehearsal_bars, rehearse
+from bot.service.trainer import Trainer
+from bot.store.models import load_model_for
+from strategies.model import Model
+
+log = structlog.get_logger()
+_DEADLINE = 600  # a cold compilation must not count against a short training.deadline
+
+
+async def rehearse_all(strategies: Mapping[str, Strategy], trainer: Trainer) -> dict[str, str | None]:
+    """Each strategy's training device; None for one that runs a frozen model."""
+    rehearsed: dict[object, str | None] = {}
+    devices = {}
+    for name, strategy in strategies.items():
+        alike = strategy.policy, strategy.training.device, strategy.model
+        if alike not in rehearsed:
+            rehearsed[alike] = await _rehearse(name, strategy, trainer)
+        devices[name] = rehearsed[alike]
+    return devices
+
+
+async def _rehearse(name: str, strategy: Strategy, trainer: Trainer) -> str | None:
+    if strategy.model:
+        await asyncio.to_thread(_decide, strategy, load_model_for(strategy, strategy.model))
+        return None
+    async with trainer.turn:
+        device, outcome = await trainer.run(partial(rehearse, strategy), _DEADLINE)
+    log.info("training device", strategy=name, device=device)
+    if isinstance(outcome, Model):
+        await asyncio.to_thread(_decide, strategy, outcome)
+    return device
+
+
+def _decide(strategy: Strategy, model: Model) -> None:
+    engine, bars = Engine(strategy, frozen=model), rehearsal_bars(strategy)
+    engine.on_bars(bars[:-1])
+    engine.on_bars(bars[-1:])

@@ -1,0 +1,51 @@
+"""Brings a strategy's engine back from the journal, and adds what its history file knows beyond that."""
+
+import time
+from pathlib import Path
+
+import structlog
+
+from bot.config.schema import Strategy
+from bot.engine.engine import Engine
+from bot.errors import UserError
+from bot.feeds.admission import clock_slack
+from bot.feeds.files import read_bars, refuse_future
+from bot.store.journal import Journal
+from bot.store.models import load_model_for
+from strategies.market.bars import NO_BARS, Bars
+from strategies.settings import duration_text
+
+log = structlog.get_logger()
+
+
+def model_path(state_dir: Path, model: str) -> Path:
+    return state_dir / "models" / f"{model}.safetensors"
+
+
+def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: Path) -> Engine:
+    engine = Engine(strategy, frozen=strategy.model and load_model_for(strategy, strategy.model))
+    if (entry := journal.entry(name)) is None:
+        return engine
+    if (entry.symbol, entry.timeframe) != (strategy.symbol, strategy.timeframe):
+        raise UserError(
+            f"the journal in {state_dir} knows {name} as {entry.symbol} {duration_text(entry.timeframe)}; "
+            "give the changed strategy a new name"
+        )
+    state, models = entry.state, {}
+    for model in filter(None, () if strategy.model else (state.model, state.pending and state.pending.model)):
+        try:
+            models[model] = load_model_for(strategy, model_path(state_dir, model))
+        except UserError as error:
+            log.warning("a stored model cannot serve; training anew", strategy=name, cause=str(error))
+    engine.resume(state, journal.bars_until(name, state.last_bar, strategy.policy.lookback), models)
+    return engine
+
+
+def read_history(strategy: Strategy) -> Bars:
+    """The history file's finished bars. Terminals export the forming bar too: it closes after the file was written."""
+    if strategy.history is None:
+        return NO_BARS
+    bars = read_bars(strategy.history, strategy.timezone, strategy.timeframe).bars
+    refuse_future(strategy.history, bars[:-1], strategy.timeframe)
+    written = min(strategy.history.stat().st_mtime, time.time()) + clock_slack(strategy.timeframe)
+    return bars[:-1] if bars["time"][-1] + strategy.timeframe > written else bars

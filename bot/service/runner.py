@@ -1,0 +1,145 @@
+"""Drives one strategy's engine: bars into the journal, through the engine, and their effects back into the journal."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bot.engine.engine import Engine, Step
+from bot.engine.trade import trades_of
+from bot.feeds.admission import admit, is_fresh
+from bot.feeds.messages import BarMessage, Cursor
+from bot.service.jobs import train_window
+from bot.service.metrics import Metrics
+from bot.service.report import Report
+from bot.service.restore import model_path
+from bot.service.trainer import Trainer
+from bot.store.journal import Entry, Journal
+from bot.store.models import save_model
+from strategies.market.bars import NO_BARS, Bars, least_gap
+from strategies.model import Model
+from strategies.policy import Failure
+
+_READ_AHEAD = 2048  # bars taken from the journal at a time; a longer block would hold up other strategies
+_GATHER = 0.005  # seconds for old bars to pile up into one block
+
+
+class Services(NamedTuple):
+    state_dir: Path
+    journal: Journal
+    trainer: Trainer
+    metrics: Metrics
+
+
+class Runner:
+    """The journal is its queue: a bar is stored on arrival, so that a backlog costs no memory and survives a stop."""
+
+    def __init__(self, name: str, engine: Engine, device: str | None, services: Services) -> None:
+        self.name, self.strategy = name, engine.strategy
+        self._engine, self._device, self._services, self._journal = engine, device, services, services.journal
+        self._report = Report(name, engine, device, services.metrics)
+        self._arrived: list[tuple[Any, ...]] = []  # not yet stored
+        self._backlog, self._fresh = NO_BARS, np.empty(0, np.bool_)  # stored, and next to be decided
+        self._stored = self._last = self._journal.last_received(name)
+        self._wake, self._training_wanted = asyncio.Event(), asyncio.Event()
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self._engine.state.last_bar, self._stored)
+
+    def add_history(self, bars: Bars) -> None:
+        if self._last is not None:
+            bars = bars[bars["time"] >= self._last + least_gap(self.strategy.timeframe)]
+        with self._journal.transaction():
+            self._journal.add_bars(self.name, ((*bar.item(), False) for bar in bars))
+            self._save()
+        self._stored = self._last = self._journal.last_received(self.name)
+
+    def receive(self, message: BarMessage, retained: bool, now: float) -> None:
+        admit(message, self._last, self.strategy.timeframe, now)
+        self._arrived.append((*message.bar, not retained and is_fresh(message.time, self.strategy.timeframe, now)))
+        self._last = message.time
+        self._wake.set()
+
+    def store_arrived(self) -> None:
+        if self._arrived:
+            with self._journal.transaction():
+                self._journal.add_bars(self.name, self._arrived)
+            self._arrived, self._stored = [], self._last
+
+    async def decide(self, on_commit: Callable[[], None]) -> None:
+        while True:
+            self._wake.clear()
+            self.store_arrived()
+            stepped = self._step()
+            on_commit()
+            if self._engine.wanted is not None:
+                self._training_wanted.set()
+            if stepped and self._engine.state.last_bar != self._last:
+                await asyncio.sleep(0)
+            else:
+                await self._wake.wait()
+                if self._arrived and not self._arrived[-1][-1]:
+                    await asyncio.sleep(_GATHER)
+
+    async def train(self) -> None:
+        while await self._training_wanted.wait():
+            self._training_wanted.clear()
+            if (last_bar := self._engine.wanted) is None:
+                continue
+            started = time.monotonic()
+            outcome = await self._outcome(last_bar)
+            self._engine.on_training(outcome)
+            with self._journal.transaction():
+                self._save()
+            self._report.training(last_bar, outcome, time.monotonic() - started)
+            self._wake.set()
+
+    def _step(self) -> bool:
+        started, state = time.perf_counter(), self._engine.state
+        if state.last_bar == self._stored:
+            return False
+        if not len(self._backlog):
+            self._backlog, self._fresh = self._journal.bars_after(self.name, state.last_bar, _READ_AHEAD)
+        alike = int(np.argmax(self._fresh != self._fresh[0])) or len(self._fresh)
+        if (step := self._engine.on_bars(self._backlog[:alike], bool(self._fresh[0]))) is None:
+            return False
+        self._backlog, self._fresh = self._backlog[len(step.bars) :], self._fresh[len(step.bars) :]
+        self._commit(step)
+        self._report.step(step, time.perf_counter() - started)
+        return True
+
+    def _commit(self, step: Step) -> None:
+        journal, model = self._journal, self._engine.state.model
+        with journal.transaction():
+            if step.handover:
+                journal.add_training(self.name, step.handover, took_effect=int(step.bars["time"][0]))
+            if model:
+                journal.add_decisions(self.name, model, step.bars, step.targets)
+            journal.add_trades(self.name, trades_of(step.trades))
+            self._save()
+
+    def _save(self) -> None:
+        strategy = self.strategy
+        self._journal.save(self.name, Entry(strategy.symbol, strategy.timeframe, self._device, self._engine.state))
+
+    async def _outcome(self, last_bar: int) -> Model | Failure:
+        strategy, (state_dir, _, trainer, _) = self.strategy, self._services
+
+        def window() -> Bars:
+            with Journal(state_dir) as reader:
+                return reader.bars_until(self.name, last_bar, strategy.training.window)
+
+        try:
+            async with trainer.turn:  # before the window is read, so that waiting strategies hold no bars
+                job = partial(train_window, strategy, self._engine.market, await asyncio.to_thread(window))
+                outcome = await trainer.run(job, strategy.training.deadline)
+        except Exception as error:  # whatever went wrong in there, trading goes on
+            return Failure(f"{type(error).__name__}: {error}")
+        if isinstance(outcome, Model):
+            await asyncio.to_thread(save_model, outcome, model_path(state_dir, outcome.name))
+        return outcome

@@ -1,0 +1,1 @@
+"""What lasts across restarts: the journal and the model files."""

@@ -1,0 +1,16 @@
+"""Plain tables for the terminal."""
+
+from decimal import Decimal
+from typing import Any
+
+
+def table(rows: dict[str, Any]) -> str:
+    return "\n".join(f"{key.replace('_', ' '):<16}{_text(value)}" for key, value in rows.items())
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(map(_text, value.values()))
+    if isinstance(value, float):
+        return f"{Decimal(f'{value:.10g}'):f}"
+    return "none" if value is None else str(value)

@@ -1,0 +1,28 @@
+# Paths are relative to this file. Commented keys show their defaults or an example; `habibot check` tests the result.
+state_dir: state                  # the journal and the models
+
+feed:
+  kind: mqtt
+  url: mqtt://127.0.0.1:1883      # mqtts:// for TLS
+  # username: habibot             # the password comes from HABIBOT_FEED_PASSWORD
+  # ca_file: ca.pem               # for a broker whose certificate the system does not trust
+
+metrics:
+  listen: 127.0.0.1:9464          # Prometheus scrapes /metrics here
+
+strategies:
+  euro:                           # its bars arrive on habibot/bars/EURUSD/15m
+    symbol: EURUSD
+    timeframe: 15m
+    # history: EURUSD_M15.csv     # earlier bars; without them it waits for a whole window to arrive
+    # timezone: broker            # of times in bar files that name none; the default is UTC
+    # lots: 0.1                   # the default is a position worth the virtual capital
+    # hours: {start: "08:00", end: "17:00", timezone: Europe/London}
+    # costs: {commission: 0.0035%, slippage: 0}
+    policy:
+      kind: mlp
+      # stop_atr: 10              # the protective stop's distance, in average true ranges
+    training:
+      window: 10000               # bars to learn from
+      every: 12h
+      # device: auto              # or cpu, or cuda

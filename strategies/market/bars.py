@@ -1,0 +1,40 @@
+"""Bars: one record each, with the opening time in seconds since 1970 (UTC), bid prices, and the spread in points."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernels.arrays import Records
+
+COLUMNS = ("time", "open", "high", "low", "close", "volume", "spread")
+BAR = np.dtype([(name, "i8" if name == "time" else "f8") for name in COLUMNS])
+Bars: TypeAlias = Records
+NO_BARS = np.empty(0, BAR)
+
+_LARGEST = 1e15
+
+
+def soundness(bar: Any) -> Iterator[tuple[Any, str]]:
+    """Each rule that a bar must meet, and what breaking it means. It takes one bar or an array; NaN meets no rule."""
+    first, high, low, close, volume, spread = (bar[name] for name in COLUMNS[1:])
+    for price in (first, high, low, close):
+        yield (price > 1 / _LARGEST) & (price < _LARGEST), "a price is missing or not a positive number"
+    yield (low <= first) & (low <= close) & (first <= high) & (close <= high), "open or close lies outside high and low"
+    yield (volume >= 0) & (volume < 1e30), "the volume is negative or not a number"
+    yield (spread >= 0) & (spread < _LARGEST), "the spread is negative or not a number"
+
+
+def least_gap(timeframe: int) -> int:
+    """The least time between two bars' openings. A change of the clocks cuts an hour from a bar that spans it."""
+    return timeframe - 3600 if timeframe > 3600 else timeframe
+
+
+def iso(time: int) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def seconds(moment: datetime) -> int:
+    """A time without a zone is UTC."""
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

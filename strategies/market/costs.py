@@ -1,0 +1,46 @@
+"""What trading costs, and the typical values that apply until the user states the broker's own."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from kernels.arrays import Floats, Integers
+from strategies.market.instrument import Kind
+from strategies.market.zones import BROKER, zone
+from strategies.settings import DAY, Percent, Settings
+
+
+class CostSettings(Settings):
+    spread: NonNegativeFloat | None = None  # points, for bars that state none
+    slippage: NonNegativeFloat = 0  # points, against us on every fill
+    commission: Annotated[Percent, Field(ge=0)] | None = None  # of the position's value, on each side
+    swap_long: Percent | None = None  # of the position's value, a year; negative is a credit
+    swap_short: Percent | None = None
+
+
+class Typical(NamedTuple):
+    spread_share: float  # of the price
+    commission: float
+    swap_long: float
+    swap_short: float
+
+
+# No side earns swap by default: a credit that the broker may not pay would flatter the result.
+TYPICAL: dict[Kind, Typical] = {
+    "forex": Typical(1e-4, 3.5e-5, 0.01, 0.01),  # about a pip, and 3.50 a side for each 100,000
+    "metal": Typical(1.5e-4, 3.5e-5, 0.04, 0.01),
+    "crypto": Typical(1e-4, 5e-4, 0.1095, 0.0),  # a taker's fee, and funding of 0.01% every eight hours
+    "other": Typical(2e-4, 0.0, 0.04, 0.01),
+}
+
+_NIGHTS_BY_WEEKDAY = np.array([0.0, 1, 2, 5, 6, 7, 7])  # Wednesday's rollover pays for the weekend too
+
+
+def nights(times: Integers, kind: Kind) -> Floats:
+    """Nights of swap charged since a fixed date: at 17:00 in New York, or for crypto in thirds at 0, 8 and 16 UTC."""
+    if kind == "crypto":
+        return times // (DAY // 3) / 3
+    week, weekday = np.divmod(zone(BROKER).to_local(times) // DAY + 3, 7)
+    counted: Floats = 7.0 * week + _NIGHTS_BY_WEEKDAY[weekday]
+    return counted

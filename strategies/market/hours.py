@@ -1,0 +1,47 @@
+"""The part of each day in which a strategy may hold a position."""
+
+import re
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BeforeValidator, PlainSerializer, model_validator
+
+from kernels.arrays import Integers
+from strategies.market.zones import ZoneName, zone
+from strategies.settings import DAY, Settings
+
+
+def _parse_clock(value: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,2})(?::([0-5][0-9]))?(?::([0-5][0-9]))?", str(value))
+    if not match or (total := int(match[1]) * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0)) > DAY:
+        raise ValueError("write a time of day from 00:00 to 24:00, such as 17:00")
+    return total
+
+
+def _clock_text(seconds: int) -> str:
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}" + (f":{seconds % 60:02}" if seconds % 60 else "")
+
+
+Clock = Annotated[int, BeforeValidator(_parse_clock), PlainSerializer(_clock_text)]
+
+
+class Hours(Settings):
+    """From `start` up to `end`, which may be on the next day."""
+
+    start: Clock
+    end: Clock
+    timezone: ZoneName = "UTC"
+
+    @model_validator(mode="after")
+    def _part_of_a_day(self) -> Self:
+        if (self.end - self.start) % DAY == 0:
+            raise ValueError("start and end are the same time of day; to trade all day, leave `hours` out")
+        return self
+
+    def sessions(self, times: Integers) -> Integers:
+        """A number for the session in which each time falls; 0 outside the hours."""
+        day, into = np.divmod(zone(self.timezone).to_local(times) - self.start, DAY)
+        return np.where(into < (self.end - self.start) % DAY, 2 * day + 1, 0)
+
+    def __str__(self) -> str:
+        return f"{_clock_text(self.start)} to {_clock_text(self.end)} {self.timezone}"

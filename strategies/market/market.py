@@ -1,0 +1,97 @@
+"""A strategy's terms made concrete: the spread, swap and conversion of each bar, for the account and for training."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernels.arrays import Flags, Floats, Integers
+from kernels.fills import Dealing, Rates
+from strategies.market.bars import Bars
+from strategies.market.costs import TYPICAL, Typical, nights
+from strategies.market.instrument import infer_point
+from strategies.market.terms import Terms
+from strategies.settings import duration_text, percent_text
+
+
+@dataclass(frozen=True)
+class Market:
+    terms: Terms
+    seen_point: float | None
+    first_price: float
+
+    @classmethod
+    def observe(cls, terms: Terms, first_bars: Bars) -> "Market":
+        """Only a strategy's first bars are consulted, so that no later bar can change an earlier result."""
+        return cls(terms, infer_point(first_bars, terms.contract), float(first_bars["close"][-1]))
+
+    @property
+    def point(self) -> float | None:
+        return self.terms.instrument.point or self.seen_point
+
+    @cached_property
+    def lots(self) -> float:
+        contract, price = self.terms.contract, self.first_price
+        value = price * self._conversion(np.array([price]))[0]
+        return self.terms.lots or max(contract.lot_step, contract.round_down(self.terms.account.capital / value))
+
+    @cached_property
+    def costs(self) -> Typical:
+        stated = {key: value for key, value in self.terms.costs if key in Typical._fields and value is not None}
+        return TYPICAL[self.terms.contract.kind]._replace(**stated)
+
+    def spreads(self, bars: Bars) -> Floats:
+        """In price. A missing or zero spread is never free, and points mean nothing where the point is unknown."""
+        usual: Floats = self.costs.spread_share * bars["open"]
+        if self.point is None:
+            return usual
+        missing = np.ceil(usual / self.point) if self.terms.costs.spread is None else self.terms.costs.spread
+        return np.where(bars["spread"] > 0, bars["spread"], missing) * self.point
+
+    def dealing(self, bars: Bars, previous: int) -> Dealing:
+        """The terms of each bar. `previous` is the time of the bar before the first."""
+        times, costs = bars["time"], self.costs
+        return Dealing(
+            spread=self.spreads(bars),
+            nights=nights(times, self.terms.contract.kind),
+            conversion=self._conversion(bars["open"]),
+            allowed=self._allowed(times, previous),
+            slippage=float(self.terms.costs.slippage * (self.point or 0)),
+            rates=Rates(costs.commission, costs.swap_long / 365, costs.swap_short / 365),
+        )
+
+    def _allowed(self, times: Integers, previous: int) -> Flags:
+        if self.terms.hours is None:
+            return np.ones(len(times), np.bool_)
+        decided = self.terms.hours.sessions(np.concatenate(([previous], times[:-1])) + self.terms.timeframe)
+        allowed: Flags = (decided != 0) & (decided == self.terms.hours.sessions(times))
+        return allowed
+
+    def _conversion(self, prices: Floats) -> Floats:
+        terms, size = self.terms, self.terms.contract.contract_size
+        if terms.instrument.conversion is None and terms.currency != terms.contract.quote:
+            return size / prices
+        return np.full(len(prices), size * (terms.instrument.conversion or 1.0))
+
+    def assumptions(self) -> dict[str, Any]:
+        """Everything that a result depends on and that the bars do not state."""
+        terms, costs, in_points = self.terms, self.costs, self.point is not None
+        stated = terms.costs.spread is not None and in_points
+        missing = f"{terms.costs.spread:g} points" if stated else f"{percent_text(costs.spread_share)} of the price"
+        return {
+            "symbol": terms.symbol,
+            "kind": terms.contract.kind,
+            "timeframe": duration_text(terms.timeframe),
+            "point": self.point,
+            "contract_size": terms.contract.contract_size,
+            "lot_step": terms.contract.lot_step,
+            "lots": self.lots,
+            "currency": terms.currency or "quote currency",
+            "capital": terms.account.capital,
+            "hours": str(terms.hours or "all day"),
+            "spread": f"each bar's own, or else {missing}" if in_points else f"{missing} (set instrument.point)",
+            "slippage": f"{terms.costs.slippage * in_points:g} points a fill",
+            "commission": f"{percent_text(costs.commission)} a side",
+            "swap": f"{percent_text(costs.swap_long)} a year long, {percent_text(costs.swap_short)} short",
+        }

@@ -1,0 +1,80 @@
+"""Time zones over arrays of times, with broker time: a named zone plus a fixed shift, such as New York + 7 hours."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+from pydantic import AfterValidator
+
+from kernels.arrays import Integers
+from strategies.settings import DAY
+
+BROKER = "America/New_York+7"  # the day ends at the forex rollover, as on most MetaTrader servers
+_ERA = 512 * DAY  # changes of the clocks are looked up an era at a time
+
+
+@dataclass(frozen=True)
+class Zone:
+    base: ZoneInfo
+    shift: int
+
+    def to_local(self, times: Integers) -> Integers:
+        """Wall-clock seconds for UTC seconds."""
+        if not len(times):
+            return times
+        starts, offsets = _changes(self.base, int(times.min()) // _ERA, int(times.max()) // _ERA)
+        return times + offsets[starts.searchsorted(times, "right") - 1] + self.shift
+
+    def readings(self, local: Integers) -> tuple[Integers, Integers]:
+        """The earlier and the later UTC time that show this wall-clock time.
+
+        They differ when the clocks go back. For a time that the clocks skipped, `to_local` gives neither back.
+        """
+        before, after = (local - (self.to_local(near) - near) for near in (local - 2 * DAY, local + 2 * DAY))
+        first = np.where(self.to_local(before) == local, before, after)
+        return first, np.where(self.to_local(after) == local, after, first)
+
+
+@cache
+def _changes(base: ZoneInfo, first_era: int, last_era: int) -> tuple[Integers, Integers]:
+    def offset(time: int) -> int:
+        delta = datetime.fromtimestamp(time, base).utcoffset()
+        return int(delta.total_seconds()) if delta else 0
+
+    table = [(first_era * _ERA, offset(first_era * _ERA))]
+    for day in range(first_era * _ERA, (last_era + 1) * _ERA, DAY):
+        if (new := offset(day + DAY)) != table[-1][1]:
+            table.append((day + bisect_left(range(day, day + DAY), True, key=lambda time: offset(time) == new), new))
+    starts, offsets = np.array(table).T.copy()
+    return starts, offsets
+
+
+@cache
+def zone(name: str) -> Zone:
+    """`UTC`, `Europe/Athens`, `UTC+2`, `America/New_York+7` or `broker`."""
+    text = BROKER if name.lower() == "broker" else re.sub(r"(?i)^(utc|gmt)", "UTC", name)
+    # In Etc/GMT+2 the number is part of the name, and means two hours *behind*.
+    shifted = re.fullmatch(r"(?!Etc/)(.+?) ?([+-]) ?(1?[0-9]|0[0-9])(?::([0-5][0-9]))?h?", text)
+    base, sign, hours, minutes = shifted.groups(0) if shifted else (text, "+", 0, 0)
+    try:
+        return Zone(ZoneInfo(str(base)), int(f"{sign}1") * (int(hours) * 3600 + int(minutes) * 60))
+    except (KeyError, ValueError, OSError):
+        nearest = get_close_matches(str(base), available_timezones(), n=1, cutoff=0.55)
+        raise ValueError(
+            f"unknown time zone; write a name such as {nearest[0] if nearest else 'Europe/London'}, "
+            f"an offset such as UTC+2, or broker (which is {BROKER})"
+        ) from None
+
+
+def _known(name: str) -> str:
+    zone(name)
+    return name
+
+
+ZoneName = Annotated[str, AfterValidator(_known)]

@@ -1,0 +1,1 @@
+"""A multilayer perceptron that reads the last few bars and says long, short or keep, after Andrey Dik."""

@@ -1,0 +1,16 @@
+"""The policies that a config can name. To add one, add its settings to the union."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from strategies.mlp.settings import MlpSettings
+
+
+def _with_kind(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"kind": value}
+    return {"kind": "mlp", **(value or {})} if isinstance(value, dict | None) else value
+
+
+AnyPolicy = Annotated[MlpSettings, Field(discriminator="kind"), BeforeValidator(_with_kind)]

@@ -1,0 +1,61 @@
+"""The base of every section of a config, and the kinds of value that users type."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+
+DAY = 86_400
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_section(cls, value: Any) -> Any:
+        return {} if value is None else value  # a section whose lines are all commented out
+
+
+def parse_duration(value: object) -> int:
+    """Seconds, from `15m` or MetaTrader's `M15`. Python callers may give the seconds themselves."""
+    if type(value) is int:
+        return value
+    text = re.sub(r"^([SMHDW])(\d+)$", lambda match: match[2] + match[1].lower(), str(value))
+    match = re.fullmatch(r"([0-9]{1,9}) ?([smhdwSHDW])", text)  # not 1M, which venues use for a month
+    if not match:
+        raise ValueError("write a whole number and a unit (s, m, h, d or w), such as 15m or 12h")
+    return int(match[1]) * _UNITS[match[2].lower()]
+
+
+def duration_text(seconds: int) -> str:
+    return next(f"{seconds // size}{unit}" for unit, size in _UNITS.items() if seconds % size == 0)
+
+
+def _parse_percent(value: object) -> object:
+    if isinstance(value, str) and value.strip("0."):
+        if not value.endswith("%"):
+            raise ValueError("write it with a percent sign, such as 0.05%")
+        return float(value[:-1]) / 100
+    return value
+
+
+def percent_text(share: float) -> str:
+    return f"{100 * share:.10g}%"
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings, with `over` winning key by key."""
+    result = dict(base)
+    for key, value in over.items():
+        below = result.get(key)
+        if isinstance(below, Mapping) and isinstance(value, str) and "kind" in below:
+            value = {"kind": value}  # `policy: mlp` is short for `policy: {kind: mlp}`
+        result[key] = merged(below, value) if isinstance(below, Mapping) and isinstance(value, Mapping) else value
+    return result
+
+
+Duration = Annotated[int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(duration_text)]
+Percent = Annotated[float, BeforeValidator(_parse_percent), PlainSerializer(percent_text)]
