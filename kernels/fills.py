@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.arrays import Flags, Floats, Records
-from kernels.jit import cpu_kernel, portable
+from kernels.jit import cpu_kernel, portable, where
 from kernels.records import END, HOURS, SIGNAL, STOP, TAKE
 
 
@@ -36,7 +36,7 @@ def fill_price(bid: float, spread: float, slippage: float, buying: bool) -> floa
 @portable
 def unit_profit(side: float, opened: float, closed: float, nights: float, rates: Rates) -> float:
     """What one unit earns, in price, after commission and swap."""
-    swap = rates.swap_long if side > 0 else rates.swap_short
+    swap = where(side > 0, rates.swap_long, rates.swap_short)
     return side * (closed - opened) - rates.commission * (opened + closed) - swap * opened * nights
 
 

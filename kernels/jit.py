@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,6 +42,14 @@ def cpu_kernel(function: Function) -> Function:
 def portable(function: Function) -> Function:
     """Mark a plain function that is compiled into whichever kernel calls it, on either device."""
     return cast(Function, register_jitable(forceinline=True)(function))
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b`, in a form that also works on vectors."""
+    return a if condition else b
+
+
+overload(where, strict=False)(lambda condition, a, b: where if isinstance(condition, numba.types.Boolean) else None)
 
 
 def specialised(function: Function, variant: Callable[..., Any] | tuple[object, ...]) -> Function:

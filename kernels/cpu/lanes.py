@@ -1,4 +1,7 @@
-"""A vector of float32 lanes for numba, so that a network's sums stay in registers whatever its shape."""
+"""Vectors for numba, so that hot loops stay in registers and free of branches, whatever the compiler would guess.
+
+Arithmetic, comparisons and `where` work on them as on numbers, and a number among the operands fills all lanes.
+"""
 
 import operator
 from collections.abc import Callable
@@ -9,85 +12,137 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-# Two of the widest registers: four neurons then keep eight independent sums in flight, and none spills.
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+from kernels.jit import where
+
+_REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+ROWS = _REGISTER_BYTES // 2
+"""Lanes of float32, two registers' worth: four neurons then keep eight sums in flight, and none spills."""
+CANDIDATES = _REGISTER_BYTES // 8
+"""Lanes of float64 or int64."""
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.element, self.count = element, ROWS if element == types.float32 else CANDIDATES
+        super().__init__(f"lanes({element})")
 
 
-_lanes = _LanesType(f"lanes{LANES}")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+class _Mask(types.Type):  # type: ignore[misc]
+    def __init__(self, count: int) -> None:
+        self.element, self.count = types.boolean, count
+        super().__init__(f"mask({count})")
 
 
-def _operation(result: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic of three operands or fewer; numbers among them are spread over all lanes."""
-
-    def typed(*kinds: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return emit(builder, *(_spread(context, builder, *pair) for pair in zip(kinds, values, strict=True)))
-
-        return result(*kinds), generate
-
-    arity = emit.__code__.co_argcount - 1
-    typers = (lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c))
-    return intrinsic(typers[arity - 1])
+@register_model(_Lanes)
+@register_model(_Mask)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.count))
 
 
-def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if kind == _lanes:
-        return value
-    number = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def _lanes_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, _Lanes)), None)
 
 
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    signature = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f32"), (a, b, c)
-    )
+def _typed(result: Any, lanes: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """An intrinsic's signature and code, with the numbers among its operands turned into `lanes`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def widened(kind: Any, value: Any) -> Any:
+            if isinstance(kind, _Lanes | _Mask):
+                return value
+            number, index = context.cast(builder, value, kind, lanes.element), ir.IntType(32)
+            first = builder.insert_element(context.get_value_type(lanes)(ir.Undefined), number, index(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(index, lanes.count)(None))
+
+        return emit(builder, *map(widened, kinds, values))
+
+    return result(*kinds), generate
 
 
-def _clip(builder: Any, x: Any, low: Any, high: Any) -> Any:
-    x = builder.select(builder.fcmp_ordered("<", x, low), low, x)  # NaN passes through
-    return builder.select(builder.fcmp_ordered(">", x, high), high, x)
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    compares = not instruction.isidentifier()
+
+    @intrinsic
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        lanes = _lanes_among(a, b)
+
+        def emit(builder: Any, x: Any, y: Any) -> Any:
+            if not compares:
+                return getattr(builder, instruction)(x, y)
+            return (builder.icmp_signed if lanes.element == types.int64 else builder.fcmp_ordered)(instruction, x, y)
+
+        return _typed(_Mask(lanes.count) if compares else lanes, lanes, (a, b), emit)
+
+    overload(symbol, target="cpu")(lambda a, b: (lambda a, b: operation(a, b)) if _lanes_among(a, b) else None)
 
 
-def _greater(builder: Any, a: Any, b: Any) -> Any:
-    return builder.zext(builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES)), ir.IntType(64))
+for _symbol, _instruction in {
+    operator.add: "fadd",
+    operator.sub: "fsub",
+    operator.mul: "fmul",
+    operator.truediv: "fdiv",
+    operator.and_: "and_",
+    operator.gt: ">",
+    operator.lt: "<",
+    operator.ne: "!=",
+}.items():
+    _define(_symbol, _instruction)
 
 
-spread = _operation(_lanes, lambda builder, x: x)
-multiply_add = _operation(_lanes, _multiply_add)
-clip = _operation(_lanes, _clip)
-greater = _operation(types.int64, _greater)
-"""A bit for each lane in which the first operand is the greater."""
+@intrinsic
+def _select(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    lanes = _lanes_among(a, b) or _Lanes(types.float64)
+    return _typed(lanes, lanes, (mask, a, b), ir.IRBuilder.select)
 
 
-def _define(symbol: Callable[..., Any], operation: Any) -> None:
-    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if a == _lanes else None)
+@overload(where, target="cpu")
+def _where(condition, a, b):  # type: ignore[no-untyped-def]
+    return (lambda condition, a, b: _select(condition, a, b)) if isinstance(condition, _Mask) else None
 
 
-_define(operator.mul, _operation(_lanes, lambda builder, a, b: builder.fmul(a, b)))
-_define(operator.truediv, _operation(_lanes, lambda builder, a, b: builder.fdiv(a, b)))
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c in float32, rounded once where the processor can."""
+
+    def emit(builder: Any, *values: Any) -> Any:
+        signature = ir.FunctionType(values[0].type, [values[0].type] * 3)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{ROWS}f32"), values
+        )
+
+    return _typed(_Lanes(types.float32), _Lanes(types.float32), (a, b, c), emit)
+
+
+@intrinsic
+def spread(_: Any, number: Any) -> Any:
+    return _typed(_Lanes(number), _Lanes(number), (number,), lambda _, lanes: lanes)
+
+
+@intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """The mask as an integer, with the first lane in the lowest bit."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.zext(builder.bitcast(value, ir.IntType(mask.count)), ir.IntType(64))
+
+    return _typed(types.int64, None, (mask,), emit)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(_Lanes(kind.dtype)).as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The lanes that start at this index of a flat float32 array."""
+    """The lanes that start at this index of a flat array."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4, typ=_VECTOR)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, array, *values), align=4, typ=vector)
 
-    return _lanes(array, types.intp), generate
+    return _Lanes(array.dtype)(array, types.intp), generate
 
 
 @intrinsic

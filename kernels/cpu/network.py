@@ -1,6 +1,6 @@
 """The network's forward pass on the CPU. Decisions and CPU training share it, so they agree to the bit.
 
-Values are flat arrays of (groups, neurons, LANES): each lane is one row, and sums its inputs in a fixed order.
+Values are flat arrays of (groups, neurons, ROWS): each lane is one row, and sums its inputs in a fixed order.
 """
 
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 from numba import uintp
 
 from kernels.arrays import Integers, Singles
-from kernels.cpu.lanes import LANES, clip, load, multiply_add, spread, store
-from kernels.jit import cpu_kernel, portable
+from kernels.cpu.lanes import ROWS, load, multiply_add, spread, store
+from kernels.jit import cpu_kernel, portable, where
 from kernels.tape import TILE, pad_rows
 
 
@@ -21,8 +21,8 @@ def aligned(count: int) -> Singles:
     return buffer[skip : skip + count]
 
 
-def by_lanes(rows: Singles) -> Singles:
-    groups = pad_rows(rows, LANES).reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1)
+def by_lanes(padded: Singles) -> Singles:
+    groups = padded.reshape(-1, ROWS, padded.shape[1]).transpose(0, 2, 1)
     flat = aligned(groups.size)
     flat.reshape(groups.shape)[:] = groups
     return flat
@@ -36,7 +36,8 @@ def scratch_for(sizes: Integers) -> Singles:
 @portable
 def _activate(total: Any) -> Any:
     """tanh(total / 2) by Lambert's continued fraction, within 1e-5."""
-    x = clip(total * 0.5, -6.0, 6.0)
+    x = total * 0.5
+    x = where(x > 6, 6, where(x < -6, -6, x))  # NaN passes through
     s = x * x
     top = multiply_add(multiply_add(multiply_add(multiply_add(s, 1, 990), s, 135135), s, 4729725), s, 34459425)
     bottom = multiply_add(multiply_add(multiply_add(multiply_add(s, 45, 13860), s, 945945), s, 16216200), s, 34459425)
@@ -44,68 +45,74 @@ def _activate(total: Any) -> Any:
 
 
 @portable
-def _layer(
-    weights: Singles, at: int, inputs: int, neurons: int, source: Singles, read: int, out: Singles, write: int
-) -> None:
-    """The sums of one group of rows, four neurons at a time."""
-    stride, blocked = inputs + 1, neurons - neurons % 4
-    for n in range(0, blocked, 4):
-        w = at + n * stride
-        a, b = spread(weights[uintp(w)]), spread(weights[uintp(w + stride)])
-        c, d = spread(weights[uintp(w + 2 * stride)]), spread(weights[uintp(w + 3 * stride)])
-        for k in range(inputs):
-            x = load(source, read + k * LANES)
-            a = multiply_add(x, weights[uintp(w + 1 + k)], a)
-            b = multiply_add(x, weights[uintp(w + 1 + k + stride)], b)
-            c = multiply_add(x, weights[uintp(w + 1 + k + 2 * stride)], c)
-            d = multiply_add(x, weights[uintp(w + 1 + k + 3 * stride)], d)
-        store(out, write + n * LANES, a)
-        store(out, write + (n + 1) * LANES, b)
-        store(out, write + (n + 2) * LANES, c)
-        store(out, write + (n + 3) * LANES, d)
-    for n in range(blocked, neurons):
-        w = at + n * stride
-        a = spread(weights[uintp(w)])
-        for k in range(inputs):
-            a = multiply_add(load(source, read + k * LANES), weights[uintp(w + 1 + k)], a)
-        store(out, write + n * LANES, a)
+def _four_sums(
+    weights: Singles, at: int, next_neuron: int, source: Singles, read: int, next_group: int, inputs: int
+) -> tuple[Any, Any, Any, Any]:
+    """Four independent sums hide each other's latency: four neurons of one group, or one neuron of four groups."""
+    a, b = spread(weights[uintp(at)]), spread(weights[uintp(at + next_neuron)])
+    c, d = spread(weights[uintp(at + 2 * next_neuron)]), spread(weights[uintp(at + 3 * next_neuron)])
+    for k in range(inputs):
+        x, w = read + k * ROWS, at + 1 + k
+        a = multiply_add(load(source, x), weights[uintp(w)], a)
+        b = multiply_add(load(source, x + next_group), weights[uintp(w + next_neuron)], b)
+        c = multiply_add(load(source, x + 2 * next_group), weights[uintp(w + 2 * next_neuron)], c)
+        d = multiply_add(load(source, x + 3 * next_group), weights[uintp(w + 3 * next_neuron)], d)
+    return a, b, c, d
 
 
 @portable
-def forward(
-    sizes: Integers, weights: Singles, at: int, rows: Singles, first: int, groups: int, scratch: Singles
-) -> int:
-    """Run up to a tile of rows, from row `first`, through the network whose weights start at `at`.
+def _store_four(sums: tuple[Any, Any, Any, Any], hidden: bool, out: Singles, write: int, step: int) -> None:
+    a, b, c, d = sums
+    if hidden:
+        a, b, c, d = _activate(a), _activate(b), _activate(c), _activate(d)
+    store(out, write, a)
+    store(out, write + step, b)
+    store(out, write + 2 * step, c)
+    store(out, write + 3 * step, d)
+
+
+@portable
+def _layer(
+    sizes: Integers, layer: int, weights: Singles, at: int, source: Singles, read: int, out: Singles, write: int
+) -> None:
+    inputs, neurons, hidden = sizes[layer], sizes[layer + 1], layer + 2 < len(sizes)
+    stride, blocked, group_in, group_out = inputs + 1, neurons & ~3, inputs * ROWS, neurons * ROWS
+    for group in range(TILE // ROWS):
+        first_in, first_out = read + group * group_in, write + group * group_out
+        for n in range(0, blocked, 4):
+            sums = _four_sums(weights, at + n * stride, stride, source, first_in, 0, inputs)
+            _store_four(sums, hidden, out, first_out + n * ROWS, ROWS)
+        if group % 4 == 0:
+            for n in range(blocked, neurons):
+                sums = _four_sums(weights, at + n * stride, 0, source, first_in, group_in, inputs)
+                _store_four(sums, hidden, out, first_out + n * ROWS, group_out)
+
+
+@portable
+def forward(sizes: Integers, weights: Singles, at: int, rows: Singles, first: int, scratch: Singles) -> int:
+    """Run a tile of rows, from row `first`, through the network whose weights start at `at`.
 
     Returns the index in `scratch` from which the output neuron's sums stand, one a row.
     """
-    half, read, write = len(scratch) // 2, first * sizes[0], 0
-    for layer in range(len(sizes) - 1):
-        inputs, neurons = sizes[layer], sizes[layer + 1]
-        for group in range(groups):
-            start, end = read + group * inputs * LANES, write + group * neurons * LANES
-            if layer == 0:
-                _layer(weights, at, inputs, neurons, rows, start, scratch, end)
-            else:
-                _layer(weights, at, inputs, neurons, scratch, start, scratch, end)
-        if layer < len(sizes) - 2:
-            for index in range(write, write + groups * neurons * LANES, LANES):
-                store(scratch, index, _activate(load(scratch, index)))
-        at, read, write = at + (inputs + 1) * neurons, write, half - write
+    half, read = len(scratch) // 2, 0
+    _layer(sizes, 0, weights, at, rows, first * sizes[0], scratch, read)
+    for layer in range(1, len(sizes) - 1):
+        at += (sizes[layer - 1] + 1) * sizes[layer]
+        _layer(sizes, layer, weights, at, scratch, read, scratch, half - read)
+        read = half - read
     return read
 
 
 @cpu_kernel
 def _sums(sizes: Integers, weights: Singles, rows: Singles, scratch: Singles, out: Singles) -> None:
     for first in range(0, len(out), TILE):
-        count = min(TILE, len(out) - first)
-        at = forward(sizes, weights, 0, rows, first, -(-count // LANES), scratch)
-        for row in range(count):
+        at = forward(sizes, weights, 0, rows, first, scratch)
+        for row in range(min(TILE, len(out) - first)):
             out[first + row] = scratch[at + row]
 
 
 def output_sums(sizes: Integers, weights: Singles, inputs: Singles) -> Singles:
     """The output neuron's sum for each row of inputs."""
     out = np.empty(len(inputs), np.float32)
-    _sums(sizes, weights, by_lanes(inputs), scratch_for(sizes), out)
+    _sums(sizes, weights, by_lanes(pad_rows(inputs, TILE)), scratch_for(sizes), out)
     return out

@@ -1,19 +1,21 @@
-"""Population scoring on the CPU: each tile of rows stays in the first-level cache while the candidates pass over it."""
+"""Population scoring on the CPU. Networks run with a row in each lane; trades, with a candidate in each lane."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int32
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from kernels.arrays import Floats, Integers, Singles
-from kernels.cpu.lanes import LANES, greater, load
+from kernels.cpu.lanes import CANDIDATES, ROWS, bits, load, spread, store
 from kernels.cpu.network import by_lanes, forward, scratch_for
 from kernels.cpu.threads import share
 from kernels.fills import Rates
-from kernels.jit import cpu_kernel, portable
+from kernels.jit import cpu_kernel, portable, where
 from kernels.network import edge, weight_count
-from kernels.tape import TILE, WORD, Book, Tape, rounder, trade_word, turn, within
+from kernels.tape import TILE, WORD, Book, Tape, pad_rows, rounder, turn, within
+
+_WORDS = TILE // WORD
 
 
 class _Job(NamedTuple):
@@ -26,71 +28,115 @@ class _Job(NamedTuple):
     edge: np.float32
 
 
-@portable
-def _signals(sums: Singles, at: int, edge: np.float32) -> tuple[int, int]:
-    up = down = 0
-    for lane in range(0, WORD, LANES):
-        up |= greater(load(sums, at + lane), edge) << lane
-        down |= greater(-edge, load(sums, at + lane)) << lane
-    return up, down
+class _Scratch(NamedTuple):
+    sums: Singles
+    longs: Integers  # (words, CANDIDATES), flat: the rows of this tile in which each candidate is long
+    shorts: Integers
+    turns: Integers  # for each word, the rows in which any of them changes its position
+    book: Floats  # (4, CANDIDATES), flat
 
 
 @portable
-def _read(books: Floats, c: int) -> Book:
+def _held(entries: int, keeps: int, before: int) -> int:
+    """Extend each entry through the rows after it that keep the position: a carry ripples along each such run."""
+    return entries | (((entries << 1 | before) + keeps) ^ keeps) & keeps
+
+
+@portable
+def _positions(job: _Job, scratch: _Scratch, at: int, lane: int, tile: int, words: int, first: int, stop: int) -> None:
+    """From one candidate's output sums on this tile to its positions."""
+    last = (_WORDS - 1) * CANDIDATES + lane
+    was_long, was_short = scratch.longs[last] >> WORD - 1, scratch.shorts[last] >> WORD - 1
+    for word in range(words):
+        row, up, down = tile + word * WORD, 0, 0
+        for part in range(0, WORD, ROWS):
+            sums = load(scratch.sums, at + word * WORD + part)
+            up, down = up | bits(sums > job.edge) << part, down | bits(sums < -job.edge) << part
+        closed = job.closed[np.uint64(row) >> np.uint64(5)]
+        up, down = (
+            np.int64(within(up, closed, first - row, stop - row)),
+            np.int64(within(down, closed, first - row, stop - row)),
+        )
+        keeps = 0xFFFFFFFF & ~(up | down)
+        longs, shorts = _held(up & ~down, keeps, was_long), _held(down & ~up, keeps, was_short)
+        scratch.longs[word * CANDIDATES + lane], scratch.shorts[word * CANDIDATES + lane] = longs, shorts
+        scratch.turns[word] |= (longs ^ (longs << 1 | was_long) | shorts ^ (shorts << 1 | was_short)) & 0xFFFFFFFF
+        was_long, was_short = longs >> WORD - 1, shorts >> WORD - 1
+
+
+@portable
+def _follow(old: Book, side: Any, row: int, job: _Job, rounding: float) -> Book:
+    new, changed = turn(old, side, row, job.quotes, job.rates, rounding), side != old[0]
     return (
-        int32(books[c, 0]),
-        books[c, 1],
-        books[c, 2],
-        books[c, 3],
-        books[c, 4],
-        int32(books[c, 5]),
-        int32(books[c, 6]),
+        side,
+        where(changed, new[1], old[1]),
+        where(changed, new[2], old[2]),
+        where(changed, new[3], old[3]),
+        where(changed, new[4], old[4]),
+        where(changed, new[5], old[5]),
+        where(changed, new[6], old[6]),
     )
 
 
 @portable
-def _write(books: Floats, c: int, book: Book) -> None:
-    books[c, 0], books[c, 1], books[c, 2], books[c, 3], books[c, 4], books[c, 5], books[c, 6] = book
+def _score_together(
+    job: _Job, window: int, weights: Singles, at: int, size: int, count: int, scratch: _Scratch
+) -> None:
+    """Leaves in `scratch.book` the totals of `count` candidates, whose weights start at `at`."""
+    first, stop, closing = job.windows[window, 0], job.windows[window, 1], job.windows[window, 2]
+    zero, rounding = spread(0.0), rounder(job.quotes, closing)
+    book = zero, zero, zero, zero, zero, zero, zero
+    for index in range(len(scratch.longs)):
+        scratch.longs[index] = scratch.shorts[index] = 0
+    for tile in range(first - first % WORD, stop, TILE):
+        words = -(-min(TILE, stop - tile) // WORD)
+        for word in range(words):
+            scratch.turns[word] = 0
+        for lane in range(count):
+            sums = forward(job.sizes, weights, at + lane * size, job.rows, tile, scratch.sums)
+            _positions(job, scratch, sums, lane, tile, words, first, stop)
+        for word in range(words):
+            longs, shorts = load(scratch.longs, word * CANDIDATES), load(scratch.shorts, word * CANDIDATES)
+            turns = scratch.turns[word]
+            while turns:
+                bit = turns & -turns
+                side = where(longs & bit != 0, 1.0, where(shorts & bit != 0, -1.0, 0.0))
+                book = _follow(book, side, tile + word * WORD + trailing_zeros(turns), job, rounding)
+                turns ^= bit
+    for field, total in enumerate(_follow(book, zero, closing, job, rounding)[3:]):
+        store(scratch.book, field * CANDIDATES, total)
 
 
 @cpu_kernel
-def _score(start: int, stop: int, job: _Job, weights: Singles, scratch: Singles, books: Floats) -> None:
-    """Fill the books of candidates `start` to `stop`, counted through all the windows."""
-    rows, closed, quotes, windows, rates, sizes, edge = job
-    population, size = len(books) // len(windows), len(weights) // len(books)
-    books[start:stop] = 0
-    for window in range(start // population, -(-stop // population)):
-        first, end, closing = windows[window, 0], windows[window, 1], windows[window, 2]
-        candidates = range(max(start, window * population), min(stop, (window + 1) * population))
-        rounding = rounder(quotes, closing)
-        for tile in range(first - first % WORD, end, TILE):
-            words = -(-min(TILE, end - tile) // WORD)
-            for c in candidates:
-                sums = forward(sizes, weights, c * size, rows, tile, words * WORD // LANES, scratch)
-                book = _read(books, c)
-                for word in range(words):
-                    row = tile + word * WORD
-                    up, down = _signals(scratch, sums + word * WORD, edge)
-                    up = within(up, closed[row // WORD], first - row, end - row)
-                    down = within(down, closed[row // WORD], first - row, end - row)
-                    book = trade_word(book, up, down, row, quotes, rates, rounding)
-                _write(books, c, book)
-        for c in candidates:
-            _write(books, c, turn(_read(books, c), 0, closing, quotes, rates, rounding))
+def _score(start: int, stop: int, job: _Job, weights: Singles, scratch: _Scratch, totals: Floats) -> None:
+    """Fill the totals of candidates `start` to `stop`, counted through all the windows."""
+    population, size = len(totals) // len(job.windows), len(weights) // len(totals)
+    while start < stop:
+        window = start // population
+        count = min(CANDIDATES, stop - start, (window + 1) * population - start)
+        _score_together(job, window, weights, start * size, size, count, scratch)
+        for lane in range(count):
+            for field in range(4):
+                totals[start + lane, field] = scratch.book[field * CANDIDATES + lane]
+        start += count
 
 
 class CpuScorer:
     def __init__(self, tape: Tape, sizes: tuple[int, ...], threshold: float, population: int) -> None:
-        rows, closed, limit = by_lanes(tape.padded_inputs()), tape.closed_words(), np.float32(edge(threshold))
+        # A window's tiles start at any word, so its last one may reach a tile beyond the tape's end.
+        rows = by_lanes(pad_rows(tape.inputs, TILE, spare=TILE))
+        closed, limit = tape.closed_words(), np.float32(edge(threshold))
         self._job = _Job(rows, closed, tape.quotes, tape.windows, tape.rates, np.array(sizes), limit)
-        self._books = np.zeros((len(tape.windows), population, 7))
-        self._nanoseconds = np.mean(tape.windows[:, 1] - tape.windows[:, 0]) * (1 + weight_count(sizes) / 50)
+        self._totals = np.zeros((len(tape.windows), population, 4))
+        self._nanoseconds = np.mean(tape.windows[:, 1] - tape.windows[:, 0]) * (0.5 + weight_count(sizes) / 60)
 
     def __call__(self, weights: Singles) -> Floats:
-        flat, books = weights.reshape(-1), self._books.reshape(-1, 7)
+        flat, totals = weights.reshape(-1), self._totals.reshape(-1, 4)
 
         def score(start: int, stop: int) -> None:
-            _score(start, stop, self._job, flat, scratch_for(self._job.sizes), books)
+            longs, shorts, turns = np.empty((3, _WORDS * CANDIDATES), np.int64)
+            scratch = _Scratch(scratch_for(self._job.sizes), longs, shorts, turns, np.empty(4 * CANDIDATES))
+            _score(start, stop, self._job, flat, scratch, totals)
 
-        share(score, len(books), self._nanoseconds)
-        return self._books[..., 3:]
+        share(score, len(totals), self._nanoseconds)
+        return self._totals

@@ -44,14 +44,14 @@ def layout(sizes: tuple[int, ...]) -> Layout:
     return Layout(pack, blocks, np.concatenate(weights), np.concatenate(biases))
 
 
-def input_fragments(padded: Singles) -> NDArray[np.uint64]:
+def input_fragments(inputs: Singles) -> NDArray[np.uint64]:
     """The rows as left operands: (tile, step, block, thread), flat.
 
     In step s, thread 4g + c gets rows 2s and 2s + 1 of the tile's word g. After all steps it has seen that whole
     word, so signals become masks without any exchange between threads.
     """
-    rows, inputs = padded.shape
-    halves = np.zeros((rows, -(-inputs // SIDE) * SIDE), np.float16)
-    halves[:, :inputs] = padded
-    pairs = halves.view(np.uint32).reshape(rows // TILE, TILE // WORD, STEPS, 2, halves.shape[1] // SIDE, SIDE // 2)
+    rows, width = inputs.shape
+    halves = np.zeros((-(-max(rows, 1) // TILE) * TILE, -(-width // SIDE) * SIDE), np.float16)
+    halves[:rows, :width] = inputs
+    pairs = halves.view(np.uint32).reshape(-1, TILE // WORD, STEPS, 2, halves.shape[1] // SIDE, SIDE // 2)
     return np.ascontiguousarray(pairs.transpose(0, 2, 4, 1, 5, 3)).ravel().view(np.uint64)

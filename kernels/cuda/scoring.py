@@ -43,7 +43,7 @@ class CudaScorer:
         self._edge = np.float32(edge(threshold) / 2)
         self._kernel = device.compiled(signal_kernel, plan.pack, plan.blocks)
         self._grid = -(-groups // WARPS), tiles, count
-        self._inputs, self._closed = device.put(input_fragments(tape.padded_inputs())), device.put(tape.closed_words())
+        self._inputs, self._closed = device.put(input_fragments(tape.inputs)), device.put(tape.closed_words())
         self._windows, self._quotes = device.put(tape.windows), device.put(tape.quotes)
         self._operands = [
             (

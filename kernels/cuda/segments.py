@@ -5,32 +5,46 @@ trades from there on, and leaves the rest to the join.
 """
 
 from numba import cuda, int32, uint32, uint64
-from numba.extending import overload
 
 from kernels.arrays import DeviceArray
 from kernels.fills import Rates
 from kernels.jit import portable
-from kernels.tape import (
-    BUYS,
-    LOST,
-    SELLS,
-    TILE,
-    WON,
-    WORD,
-    changes,
-    empty_book,
-    lowest_bit,
-    rounder,
-    rows_from,
-    side_at,
-    trade_word,
-    turn,
-)
+from kernels.tape import BUYS, LOST, SELLS, TILE, WON, WORD, Book, rounder, rows_from, turn
 
 FIELDS = 10
 _FIRST_ROW, _FIRST_SIDE, _CHANGE_ROW, _SIDE, _PRICE, _NIGHTS = range(4, FIELDS)  # after the four totals
 
-overload(lowest_bit, target="cuda", strict=False)(lambda mask: lambda mask: uint32(cuda.ffs(mask) - 1))
+
+@portable
+def lowest_bit(mask: int) -> int:
+    return uint32(cuda.ffs(mask) - 1)
+
+
+@portable
+def changes(up: int, down: int, side: int) -> int:
+    """The rows that ask for something other than `side`."""
+    return uint32(down if side > 0 else up if side < 0 else up ^ down)
+
+
+@portable
+def side_at(up: int, down: int, bit: int) -> int:
+    return int32(int32((up >> bit) & 1) - int32((down >> bit) & 1))
+
+
+@portable
+def empty_book() -> Book:
+    return int32(0), 0.0, 0.0, 0.0, 0.0, 0, 0
+
+
+@portable
+def trade_word(book: Book, up: int, down: int, row: int, quotes: DeviceArray, rates: Rates, rounding: float) -> Book:
+    """Follow the signals of the word that starts at `row`, visiting only the rows where the position changes."""
+    pending = changes(up, down, book[0])
+    while pending != 0:
+        bit = lowest_bit(pending)
+        book = turn(book, side_at(up, down, bit), row + bit, quotes, rates, rounding)
+        pending = uint32(changes(up, down, book[0]) & (uint32(0xFFFFFFFE) << bit))
+    return book
 
 
 @portable
@@ -91,8 +105,10 @@ def join_segments(
         if first_row >= 0 and first_side != book[0]:
             book = turn(book, first_side, first_row, quotes, rates, rounding)
         if change_row >= 0:
-            won, lost, buys, sells = turn(book, 0, change_row, quotes, rates, rounding)[3:]
-            sums = won + piece[WON], lost + piece[LOST], int32(buys + piece[BUYS]), int32(sells + piece[SELLS])
+            won, lost, buys, sells = turn(book, int32(0), change_row, quotes, rates, rounding)[3:]
+            sums = won + piece[WON], lost + piece[LOST], buys + int(piece[BUYS]), sells + int(piece[SELLS])
             book = (int32(piece[_SIDE]), piece[_PRICE], piece[_NIGHTS]) + sums  # noqa: RUF005
     total = totals[window, candidate]
-    total[WON], total[LOST], total[BUYS], total[SELLS] = turn(book, 0, windows[window, 2], quotes, rates, rounding)[3:]
+    total[WON], total[LOST], total[BUYS], total[SELLS] = turn(
+        book, int32(0), windows[window, 2], quotes, rates, rounding
+    )[3:]
