@@ -1,12 +1,14 @@
 """The fill and cost rules, and the virtual account's walk over bars. Training scores trades by the same formula."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kernels.arrays import Flags, Floats, Records
 from kernels.jit import cpu_kernel, portable, where
 from kernels.records import END, HOURS, SIGNAL, STOP, TAKE
+
+Price = TypeVar("Price", float, Floats)
 
 
 class Rates(NamedTuple):
@@ -29,7 +31,7 @@ class Dealing(NamedTuple):
 
 
 @portable
-def fill_price(bid: float, spread: float, slippage: float, buying: bool) -> float:
+def fill_price(bid: Price, spread: Price, slippage: float, buying: bool) -> Price:
     return bid + spread + slippage if buying else bid - slippage
 
 

@@ -10,7 +10,7 @@ from strategies.mlp.settings import MlpSettings
 def _with_kind(value: Any) -> Any:
     if isinstance(value, str):
         return {"kind": value}
-    return {"kind": "mlp", **(value or {})} if isinstance(value, dict | None) else value
+    return {"kind": "mlp", **value} if isinstance(value, dict) else value
 
 
 AnyPolicy = Annotated[MlpSettings, Field(discriminator="kind"), BeforeValidator(_with_kind)]

@@ -92,7 +92,12 @@ def train(
     save_model(outcome, out)
 
     made, assumed = outcome.provenance, market.assumptions() | {"timezone": read.timezone}
-    facts = {"model": str(out), "first_bar": iso(made.first_bar), "last_bar": iso(made.last_bar), "device": made.device}
+    facts: dict[str, object] = {
+        "model": str(out),
+        "first_bar": iso(made.first_bar),
+        "last_bar": iso(made.last_bar),
+        "device": made.device,
+    }
     facts |= {"in_sample_score": made.score}
     print(
         json.dumps(facts | {"assumptions": assumed}, indent=2)

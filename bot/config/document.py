@@ -27,7 +27,7 @@ class Document:
             loader = _Loader(source)
             self._root = loader.get_single_node()
             self._inspect(self._root, depth=0, budget=MOST_VALUES)
-            self.data: Any = self._root and loader.construct_document(self._root)  # type: ignore[no-untyped-call]
+            self.data: Any = self._root and loader.construct_document(self._root)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             tab = "'\\t'" in str(error.problem)
@@ -72,6 +72,8 @@ class Document:
                             f"{self.name}, line {key.start_mark.line + 1}: {key.value} is set twice; keep one"
                         )
                     seen.add(key.value)
+            # A key with nothing after it, such as a section whose lines are all commented out, counts as absent.
+            node.value = [(key, value) for key, value in node.value if value.value or not value.tag.endswith(":null")]
             children = [child for pair in node.value for child in pair]
         for child in children:
             budget = self._inspect(child, depth + 1, budget - 1)

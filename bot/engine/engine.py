@@ -34,14 +34,15 @@ class Engine:
     """The result does not depend on how the bars are cut into blocks, nor on restarts between them."""
 
     def __init__(self, strategy: Strategy, frozen: Model | None = None) -> None:
-        self.strategy, self.state = strategy, State(recipe=recipe(strategy), model=frozen and frozen.name)
+        self.strategy, self.state = strategy, State(recipe=recipe(strategy), model=_name(frozen))
         self.market: Market | None = None
         self._policy, self._schedule, self._lookback = (
             strategy.policy.build(),
             Schedule(strategy),
             strategy.policy.lookback,
         )
-        self._frozen, self.model, self._successor = frozen, frozen, None
+        self._frozen = self.model = frozen
+        self._successor: Model | None = None
         self._recent = NO_BARS
 
     def resume(self, state: State, recent: Bars, models: Mapping[str, Model]) -> None:
@@ -53,14 +54,14 @@ class Engine:
         self.market = state.observed and Market(self.strategy, *state.observed)
         self.model = self._frozen or models.get(state.model or "")
         lost, changed = state.model is not None and self.model is None, state.recipe != recipe(self.strategy)
-        state.model, state.recipe = self.model and self.model.name, recipe(self.strategy)
+        state.model, state.recipe = _name(self.model), recipe(self.strategy)
         if self._frozen or lost or changed:
             state.pending = state.next_training = None
             if not self._frozen and state.bars >= self.strategy.training.window:
                 self._ask_for_training()
         elif state.pending and state.pending.model:
             self._successor = models.get(state.pending.model)
-            state.pending.model = self._successor and self._successor.name
+            state.pending.model = _name(self._successor)
 
     @property
     def wanted(self) -> int | None:
@@ -69,7 +70,7 @@ class Engine:
         return pending.last_bar if pending and not pending.finished else None
 
     def on_training(self, outcome: Model | Failure) -> None:
-        """The outcome of the wanted training. It takes effect `training.delay` bars after its window, or if late, next."""
+        """The outcome of the wanted training. It takes effect after `training.delay`, or at the next bar."""
         assert self.state.pending is not None
         if isinstance(outcome, Failure):
             self.state.pending.failure = outcome.reason
@@ -138,6 +139,10 @@ class Engine:
         if attempt.model or state.failures >= self.strategy.training.expire_after:
             state.model, self.model, self._successor = attempt.model, self._successor, None
         return attempt
+
+
+def _name(model: Model | None) -> str | None:
+    return model.name if model else None
 
 
 def _joined(earlier: Bars, later: Bars) -> Bars:

@@ -23,7 +23,7 @@ def model_path(state_dir: Path, model: str) -> Path:
 
 
 def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: Path) -> Engine:
-    engine = Engine(strategy, frozen=strategy.model and load_model_for(strategy, strategy.model))
+    engine = Engine(strategy, frozen=load_model_for(strategy, strategy.model) if strategy.model else None)
     if (entry := journal.entry(name)) is None:
         return engine
     if (entry.symbol, entry.timeframe) != (strategy.symbol, strategy.timeframe):
@@ -32,7 +32,8 @@ def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: P
             "give the changed strategy a new name"
         )
     state, models = entry.state, {}
-    for model in filter(None, () if strategy.model else (state.model, state.pending and state.pending.model)):
+    successor = state.pending.model if state.pending else None
+    for model in filter(None, () if strategy.model else (state.model, successor)):
         try:
             models[model] = load_model_for(strategy, model_path(state_dir, model))
         except UserError as error:

@@ -128,7 +128,8 @@ class Runner:
         self._journal.save(self.name, Entry(strategy.symbol, strategy.timeframe, self._device, self._engine.state))
 
     async def _outcome(self, last_bar: int) -> Model | Failure:
-        strategy, (state_dir, _, trainer, _) = self.strategy, self._services
+        strategy, market, (state_dir, _, trainer, _) = self.strategy, self._engine.market, self._services
+        assert market is not None
 
         def window() -> Bars:
             with Journal(state_dir) as reader:
@@ -136,7 +137,7 @@ class Runner:
 
         try:
             async with trainer.turn:  # before the window is read, so that waiting strategies hold no bars
-                job = partial(train_window, strategy, self._engine.market, await asyncio.to_thread(window))
+                job = partial(train_window, strategy, market, await asyncio.to_thread(window))
                 outcome = await trainer.run(job, strategy.training.deadline)
         except Exception as error:  # whatever went wrong in there, trading goes on
             return Failure(f"{type(error).__name__}: {error}")

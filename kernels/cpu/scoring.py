@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -53,10 +54,8 @@ def _positions(job: _Job, scratch: _Scratch, at: int, lane: int, tile: int, word
             sums = load(scratch.sums, at + word * WORD + part)
             up, down = up | bits(sums > job.edge) << part, down | bits(sums < -job.edge) << part
         closed = job.closed[np.uint64(row) >> np.uint64(5)]
-        up, down = (
-            np.int64(within(up, closed, first - row, stop - row)),
-            np.int64(within(down, closed, first - row, stop - row)),
-        )
+        up = int64(within(up, closed, first - row, stop - row))
+        down = int64(within(down, closed, first - row, stop - row))
         keeps = 0xFFFFFFFF & ~(up | down)
         longs, shorts = _held(up & ~down, keeps, was_long), _held(down & ~up, keeps, was_short)
         scratch.longs[word * CANDIDATES + lane], scratch.shorts[word * CANDIDATES + lane] = longs, shorts

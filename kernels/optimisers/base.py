@@ -100,10 +100,14 @@ class Optimiser(ABC):
         self.device.each(_keep_winner, (count, 1, size), self.search.points, self._winner, self._best)
 
     def maximise(self, fitness: Callable[[DeviceArray], DeviceArray], generations: int) -> tuple[Singles, Floats]:
-        """Each search's best point and its fitness. Nothing leaves the device until the end."""
+        """Ask and tell this many times. Nothing leaves the device until the end."""
         generation = self.device.record(lambda: self.tell(fitness(self.ask())))
         for _ in range(generations):
             generation()
+        return self.best()
+
+    def best(self) -> tuple[Singles, Floats]:
+        """Each search's best point so far, and its fitness."""
         return self.device.get(self._best), self.device.get(self._record)
 
     @abstractmethod

@@ -65,4 +65,4 @@ def select(device: Device, elite: Elite, fitness: DeviceArray) -> None:
     """Rank the newcomers, whose genes are already in their slots, among the members."""
     count, population = fitness.shape
     device.each(_enter, (count, 1, population), elite, fitness)
-    device.each(rank, (*elite.fitness.shape, 1), elite.fitness, elite.order)
+    device.each(rank, (count, elite.keep + population, 1), elite.fitness, elite.order)

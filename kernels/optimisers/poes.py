@@ -1,13 +1,14 @@
 """(P+O) evolution strategy: children take each coordinate from near a random parent's, and parents grow old."""
 
 import numpy as np
+from numba import float32
 
 from kernels.arrays import DeviceArray
 from kernels.jit import portable
 from kernels.optimisers.base import Optimiser, Search, anywhere, key_of, near, snapped
 from kernels.optimisers.elite import EMPTY, Elite, any_gene, new_elite, newcomer, select
 
-PARENTS_PER_CHILD, LIFETIME, MUTATION = 1.5, 200, np.float32(0.02)
+PARENTS_PER_CHILD, LIFETIME, MUTATION = 1.5, 200, float32(0.02)
 
 
 @portable

@@ -7,9 +7,9 @@ import numpy as np
 from kernels.arrays import Floats, Records
 from kernels.cpu.network import output_sums
 from kernels.device import Device
-from kernels.records import TARGET
 from kernels.indicators import atr
 from kernels.network import edge
+from kernels.records import TARGET
 from strategies.features import input_rows
 from strategies.market.bars import Bars
 from strategies.market.market import Market

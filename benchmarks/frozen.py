@@ -1,0 +1,66 @@
+"""A frozen MLP on 200,000 bars, beside backtesting.py making the same trades from signals that we compute for it."""
+
+import json
+from bisect import bisect_left
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.measure import agree, five_minute_bars, python, timed, write_bars
+from bot.config.schema import Strategy
+from bot.research.backtest import backtest
+from bot.store.models import save_model
+from kernels.device import Device
+from strategies.market.bars import Bars
+from strategies.model import Model, Provenance
+
+BARS, TRADES = 200_000, 7500
+FREE = {"spread": 0, "commission": "0%", "swap_long": "0%", "swap_short": "0%"}  # the peer models costs differently
+STRATEGY = Strategy.model_validate(
+    {"symbol": "X", "timeframe": "5m", "lots": 1000, "costs": FREE, "policy": {"hidden": [16, 16], "stop_atr": None}}
+)
+
+
+def model_trading(bars: Bars, trades: int) -> Model:
+    """A random network whose output is scaled until it trades about this often."""
+    sizes, rng = np.array(STRATEGY.policy.sizes), np.random.default_rng(0)
+    layers = [rng.normal(0, 1, (after, before + 1)) for before, after in pairwise(sizes)]
+    settings = STRATEGY.model_dump(mode="json", include={"timeframe", "hours", "policy"})
+
+    def scaled(per_mille: int) -> Model:
+        weights = np.concatenate([*(layer.ravel() for layer in layers[:-1]), layers[-1].ravel() * per_mille / 1000])
+        made = Provenance(STRATEGY.policy.fingerprint, settings, 0, 0, 0, 0.0, "cpu")
+        return Model({"sizes": sizes, "weights": weights.astype(np.float32)}, made)
+
+    return scaled(
+        bisect_left(range(4000), trades, key=lambda scale: len(backtest(STRATEGY, bars, scaled(scale)).trades))
+    )
+
+
+def run(_: Device, __: Path | None) -> None:
+    bars = five_minute_bars(BARS)
+    bars["spread"] = 0
+    model = model_trading(bars, TRADES)
+    seconds, result = timed(lambda: backtest(STRATEGY, bars, model))
+    with TemporaryDirectory() as name:
+        folder, targets = Path(name), STRATEGY.policy.build().targets(model.tensors, bars, result.market)
+        np.save(folder / "signals.npy", np.pad(targets["lots"], (len(bars) - len(targets), 0)))
+        save_model(model, folder / "model")
+        file, keys = write_bars(bars, folder / "X.csv"), ("--set", "lots=1000", "--set", f"costs={json.dumps(FREE)}")
+        ours = python("-m", "bot", "backtest", file, "--model", folder / "model", *keys, "--json")
+        theirs = python("-m", "benchmarks.peers.backtesting_py", file, folder / "signals.npy", repeats=1)
+
+    peer, summary = json.loads(theirs.output), json.loads(ours.output)
+    agree(summary["trades"], len(result.trades), 0, "our own library call")
+    agree(result.trades["profit"][:-1], peer["profits"][: len(result.trades) - 1], 1e-6, "backtesting.py")
+    print(f"  {len(result.trades):,} trades, each with the same profit")
+    print(
+        f"  the backtest: habibot {BARS / seconds:,.0f} bars a second, backtesting.py {BARS / peer['seconds']:,.0f}: "
+        f"{peer['seconds'] / seconds:.0f}×"
+    )
+    print(
+        f"  whole process: habibot {ours.seconds:.2f} s and {ours.mebibytes:.0f} MiB, "
+        f"backtesting.py {theirs.seconds:.2f} s and {theirs.mebibytes:.0f} MiB: {theirs.seconds / ours.seconds:.1f}×"
+    )

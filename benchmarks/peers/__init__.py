@@ -1,0 +1,1 @@
+"""The same work, written as well as we can for other libraries."""

@@ -1,0 +1,41 @@
+"""The whole training of `classic` on many windows, from bars to models, beside the same search in JAX."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import agree, five_minute_bars, timed
+from benchmarks.peers import jax_search
+from bot.config.load import preset
+from bot.config.schema import Strategy
+from bot.engine.training import train
+from bot.feeds.files import read_bars
+from kernels.device import Device
+from strategies.market.market import Market
+from strategies.mlp.tape import build_tape
+from strategies.policy import Window
+
+
+def run(device: Device, file: Path | None) -> None:
+    count = 1000 if device.name == "cuda" else 40
+    bars = read_bars(file, "broker").bars if file else five_minute_bars(75_000)
+    strategy = Strategy.model_validate({"symbol": "EURUSD", "timeframe": "5m", **preset("classic")})
+    market, length = Market.observe(strategy, bars[: strategy.policy.lookback]), strategy.training.window
+    ends = np.linspace(length - 1, len(bars) - 1, count).astype(int).tolist()
+    seconds, models = timed(lambda: list(train(strategy, market, bars, ends, device)), repeats=3)
+    scores = [model.provenance.score for model in models]
+
+    rows = jax_search.rows_of(
+        build_tape(strategy.policy, bars, [Window(end + 1 - length, end + 1, 0) for end in ends], market)
+    )
+    theirs, found = min(
+        (timed(jax_search.searcher(rows, scan), repeats=1) for scan in (False, True)), key=lambda run: run[0]
+    )
+    error = agree(
+        scores, jax_search.fitness_of(np.array([model.tensors["weights"] for model in models]), rows), 0.05, "JAX"
+    )
+    agree(np.mean(scores), found.mean(), 0.1, "JAX")
+    print(
+        f"  {count:,} windows: habibot {seconds:.3f} s, JAX {theirs:.3f} s: {theirs / seconds:.1f}× "
+        f"(mean fitness {np.mean(scores):.0f} and {found.mean():.0f}; JAX scores our winners within {error:.0e})"
+    )

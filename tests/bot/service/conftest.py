@@ -1,0 +1,17 @@
+import pytest
+
+from tests.servers import Daemon
+
+
+@pytest.fixture
+def daemon_for(tmp_path, mosquitto):
+    """Makes daemons, not yet started, and kills what is left of them afterwards."""
+    made = []
+
+    def make(strategies, **feed):
+        made.append(Daemon(tmp_path, feed.pop("url", mosquitto.url), strategies, **feed))
+        return made[-1]
+
+    yield make
+    for daemon in made:
+        daemon.close()

@@ -1,0 +1,228 @@
+"""The real daemon, a real Mosquitto and the real commands."""
+
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import trustme
+
+from bot.feeds.messages import bar_payload
+from strategies.market.bars import iso
+from tests.helpers import ROOT, quick_keys, shared, trending, write_bars
+from tests.servers import command, eventually, habibot
+
+TOPIC = "habibot/bars/EURUSD/15m"
+
+
+def backtest_trades(daemon, file, name="euro"):
+    """Without the last trade's forced close, which a daemon never makes."""
+    out = daemon.config.with_name("backtest.csv")
+    summary = habibot("backtest", file, "-c", daemon.config, "--strategy", name, "--trades", out, "--json").stdout
+    lines = out.read_text().splitlines(keepends=True)
+    assert len(lines) > 5
+    return "".join(line for line in lines if not line.endswith(",end\n")), json.loads(summary)
+
+
+def replay_with_stops(daemon, file, stops):
+    """One replay goes on throughout, while the daemon is stopped and started."""
+    replay = subprocess.Popen(command("replay", file, "-c", daemon.config, "--strategy", "euro"), cwd=ROOT)
+    try:
+        for bars, how in stops:
+            daemon.start(connected=False).until(lambda bars=bars: daemon.status()["bars"] >= bars)
+            assert daemon.stop(how) == (0 if how == signal.SIGTERM else -how)
+            assert replay.poll() is None
+        daemon.start()
+        assert replay.wait(600) == 0
+    finally:
+        replay.kill()
+
+
+def query(daemon, sql):
+    with closing(sqlite3.connect(daemon.config.parent / "state" / "journal.sqlite")) as db:
+        return db.execute(sql).fetchall()
+
+
+def test_a_replay_with_stops_and_kills_gives_the_backtests_trades(broker, daemon_for, tmp_path, device):
+    file, training = write_bars(tmp_path / "bars.csv", trending(9000)), {"device": device.name}
+    night = quick_keys(hours={"start": "18:00", "end": "09:00"}, policy={"hidden": [5]}, training=training)
+    daemon = daemon_for({"euro": quick_keys(training=training), "night/owl": night})
+    replay_with_stops(daemon, file, [(1500, signal.SIGTERM), (3500, signal.SIGKILL), (5500, signal.SIGKILL)])
+    for name in ("euro", "night/owl"):
+        trades, summary = backtest_trades(daemon, file, name)
+        assert daemon.trades(name) == trades
+        assert daemon.status(name)["trainings"] == summary["trainings"]
+        assert daemon.status(name)["device"] == summary["device"] == device.name
+    assert "Replayed 0 bars" in habibot("replay", file, "-c", daemon.config, "--strategy", "euro").stdout
+
+
+@pytest.mark.timeout(900)
+def test_two_years_of_real_bars_give_the_backtests_trades(broker, daemon_for, device):
+    file = shared("series/EURUSD_M15.csv.gz")
+    keys = {"symbol": "EURUSD", "timeframe": "15m", "timezone": "broker", "preset": "classic"}
+    daemon = daemon_for({"euro": keys | {"training": {"device": device.name}}})
+    replay_with_stops(daemon, file, [(24_000, signal.SIGTERM)])
+    trades, summary = backtest_trades(daemon, file)
+    assert daemon.trades() == trades
+    assert (daemon.status()["bars"], daemon.status()["trainings"]) == (48_000, summary["trainings"])
+    assert daemon.status()["device"] == summary["device"] == device.name
+
+
+def test_fresh_one_second_bars_give_the_backtests_trades(broker, daemon_for, tmp_path):
+    keys = quick_keys(
+        timeframe="1s", history="history.csv", training={"every": "4s", "delay": 2}, costs={"commission": "0%"}
+    )
+    daemon, bars = daemon_for({"euro": keys}), trending(575, timeframe=1, end=int(time.time()))
+    bars["time"] -= 100
+    write_bars(tmp_path / "history.csv", bars[:560])
+    daemon.start().until(lambda: daemon.status()["bars"] == 560)
+
+    bars["time"][560:] += int(time.time()) - bars["time"][560]
+    for bar in bars[560:].tolist():
+        time.sleep(max(0, bar[0] + 1 - time.time()))
+        broker.publish("habibot/bars/EURUSD/1s", bar_payload(bar))
+    daemon.until(lambda: daemon.status()["bars"] == 575)
+    assert daemon.status()["not_trading"] is None
+    assert query(daemon, "SELECT sum(fresh) FROM bars") == [(15,)]
+    trades, summary = backtest_trades(daemon, write_bars(tmp_path / "all.csv", bars))
+    assert daemon.trades() == trades
+    assert daemon.status()["trainings"] == summary["trainings"]
+    assert trades.splitlines()[-1].split(",")[1] > iso(bars["time"][560])
+
+
+def test_bad_messages_are_counted_logged_once_and_skipped(broker, daemon_for):
+    daemon, bars = daemon_for({"euro": quick_keys()}).start(), trending(5).tolist()
+    final = json.loads(bar_payload(bars[2]))
+    bad = {
+        "malformed": b"\xff{",
+        "oversized": b" " * 300_000,
+        "repeated": bar_payload(bars[1]),
+        "out_of_order": bar_payload(bars[0]),
+        "unfinished": json.dumps(final | {"close": final["open"], "volume": 1, "closed": False}),
+        "future": json.dumps(final | {"time": iso(int(time.time()) + 7200)}),
+        "gap": bar_payload(bars[4], previous=bars[3][0]),
+    }
+    broker.publish(TOPIC, bar_payload(bars[1]), *bad.values(), *[*bad.values()] * 19)
+    broker.publish(TOPIC, json.dumps(final), json.dumps(final | {"volume": 7}), bar_payload(bars[3]))
+    daemon.until(lambda: daemon.status()["bars"] == 3)
+    counts = {reason: daemon.metric("habibot_skipped_messages_total", reason=reason) for reason in bad}
+    assert counts == dict.fromkeys(bad, 20) | {"repeated": 21}
+    assert daemon.log.count("message skipped") == len(bad)
+    assert query(daemon, "SELECT time, open, high, low, close, volume, spread FROM bars") == bars[1:4]
+    assert "3 of the 500 bars needed" in daemon.status()["not_trading"]
+
+
+def test_a_forming_a_final_and_a_repeated_bar_make_one_decision(broker, daemon_for, tmp_path):
+    bars = trending(502)
+    write_bars(tmp_path / "history.csv", bars[:501])
+    daemon, final = (
+        daemon_for({"euro": quick_keys(history="history.csv")}).start(),
+        json.loads(bar_payload(bars[501].item())),
+    )
+    forming = json.dumps(final | {"high": 9, "close": 9, "closed": False})
+    broker.publish(TOPIC, forming, json.dumps(final), json.dumps(final | {"high": 9}))
+    daemon.until(lambda: daemon.metric("habibot_skipped_messages_total") == 2 and daemon.status()["bars"] == 502)
+    [(stop,)] = query(daemon, f"SELECT stop FROM decisions WHERE time = {bars['time'][501]}")
+    assert 0 < stop < 0.01  # a high of 9 would have blown up the ATR behind it
+
+
+def test_the_broker_may_be_absent_at_first_and_restart_later(mosquitto, daemon_for):
+    daemon, bars = daemon_for({"euro": quick_keys()}).start(connected=False), trending(3).tolist()
+    daemon.until(lambda: "no MQTT broker" in daemon.log)
+    for count, bar in enumerate(bars, start=1):
+        time.sleep(0.5)
+        assert daemon.metric("habibot_feed_connected") == 0
+        mosquitto.start()
+        daemon.until(lambda: daemon.metric("habibot_feed_connected"))
+        mosquitto.publish(TOPIC, bar_payload(bar))
+        daemon.until(lambda count=count: daemon.metric("habibot_bars_total") == count)
+        mosquitto.stop()
+    assert daemon.stop() == 0
+    assert len(daemon.log.splitlines()) < 10
+
+
+def test_bars_published_while_it_is_down_are_not_lost(broker, daemon_for):
+    daemon = daemon_for({"euro": quick_keys()}).start()
+    assert daemon.stop() == 0
+    assert daemon.status()["not_trading"] == "the daemon is not running"
+    broker.publish(TOPIC, *map(bar_payload, trending(50).tolist()))
+    daemon.start().until(lambda: daemon.status()["bars"] == 50)
+
+
+@pytest.mark.parametrize("delay", [0, 0.3, 0.8, 1.5])
+def test_sigterm_during_start_up_leaves_no_process(broker, daemon_for, tmp_path, delay):
+    write_bars(tmp_path / "history.csv", trending(5000))
+    daemon = daemon_for({"euro": quick_keys(history="history.csv")}).start(connected=False)
+    time.sleep(delay)
+    children = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
+    workers = [Path("/proc", pid, "cmdline") for file in children for pid in file.read_text().split()]
+    assert daemon.stop() == 0
+    eventually(lambda: not any(worker.exists() and worker.read_bytes() for worker in workers), 10)
+    assert "Traceback" not in daemon.log
+
+
+def test_changed_features_are_named_and_retrained_and_so_is_a_damaged_model(broker, daemon_for, tmp_path):
+    bars, reordered = trending(522), {"features": ["rsi", "shape", "stochastic"]}
+    write_bars(tmp_path / "history.csv", bars[:520])
+    daemon = daemon_for({"euro": quick_keys(history="history.csv")}).start()
+    daemon.until(lambda: daemon.status()["bars"] == 520)
+
+    for index, words in ((520, "fingerprint mismatch"), (521, "damaged")):
+        before = daemon.status()["model"]
+        daemon.stop()
+        daemon.configure({"euro": quick_keys(history="history.csv", policy=reordered)})
+        if words == "damaged":
+            (tmp_path / "state" / "models" / f"{before}.safetensors").write_bytes(b"")
+        daemon.start().until(lambda: daemon.metric("habibot_trainings_total", outcome="ok"))
+        assert words in daemon.log
+        assert daemon.status()["model"] is None
+        broker.publish(TOPIC, bar_payload(bars[index].item()))
+        assert daemon.until(lambda: daemon.status()["model"]) != before
+
+
+def test_a_frozen_model_is_deployed_and_never_retrained(broker, daemon_for, tmp_path):
+    file = write_bars(tmp_path / "EURUSD.csv", trending(1500))
+    daemon = daemon_for({"euro": quick_keys(model="model.safetensors", history="EURUSD.csv")})
+    habibot("train", file, "-c", daemon.config, "--out", tmp_path / "model.safetensors")
+    daemon.start().until(lambda: daemon.status()["bars"] == 1500)
+    assert daemon.trades() == backtest_trades(daemon, file)[0]
+    assert daemon.status()["trainings"] == 0
+
+
+def test_it_refuses_a_second_instance_and_a_strategy_that_changed_its_symbol(broker, daemon_for):
+    daemon = daemon_for({"euro": quick_keys()}).start()
+    assert "another habibot is running" in habibot("run", "-c", daemon.config, status=2).stderr
+    daemon.stop()
+    daemon.configure({"euro": quick_keys(symbol="GBPUSD")})
+    assert "new name" in habibot("run", "-c", daemon.config, status=2).stderr
+
+
+def test_login_and_tls(mosquitto, daemon_for, tmp_path):
+    authority, folder = trustme.CA(), mosquitto.folder
+    authority.cert_pem.write_to_path(folder / "ca")
+    for name, identity in (("server", "127.0.0.1"), ("client", "client.test")):
+        authority.issue_cert(identity).private_key_and_cert_chain_pem.write_to_path(folder / name)
+    subprocess.run([shutil.which("mosquitto_passwd"), "-c", "-b", folder / "logins", "bot", "s3cret-word"], check=True)
+    files = {"cafile": "ca", "certfile": "server", "keyfile": "server", "password_file": "logins"}
+    mosquitto.start("require_certificate true", *(f"{key} {folder / name}" for key, name in files.items()))
+
+    feed = {"url": f"mqtts://127.0.0.1:{mosquitto.port}", "username": "bot", "cert_file": folder / "client"}
+    right, wrong = (os.environ | {"HABIBOT_FEED_PASSWORD": word} for word in ("s3cret-word", "wr0ng-word"))
+    untrusting = daemon_for({"euro": quick_keys()}, **feed)
+    assert "set feed.ca_file" in habibot("check", "-c", untrusting.config, status=2, env=right).stdout
+    daemon = daemon_for({"euro": quick_keys()}, **feed, ca_file=folder / "ca")
+    assert "HABIBOT_FEED_PASSWORD" in habibot("check", "-c", daemon.config, status=2, env=wrong).stdout
+
+    daemon.start(connected=False, env=wrong).until(lambda: "Not authorized" in daemon.log)
+    daemon.stop()
+    (tmp_path / "feed_password").write_text("s3cret-word\n")
+    daemon.start(env=os.environ | {"CREDENTIALS_DIRECTORY": str(tmp_path)})
+    habibot("replay", write_bars(tmp_path / "bars.csv", trending(40)), "-c", daemon.config, env=right)
+    assert daemon.status()["bars"] == 40
+    assert "-word" not in daemon.log + daemon.scrape()

@@ -1,0 +1,107 @@
+"""A runner with a real journal and a real trainer process, whose trainings are made to misbehave."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from bot.engine.engine import Engine
+from bot.feeds.messages import BarMessage
+from bot.service import runner as runner_module
+from bot.service.jobs import train_window
+from bot.service.metrics import Metrics
+from bot.service.runner import Runner, Services
+from bot.service.status import why_not_trading
+from bot.service.trainer import Trainer
+from bot.store.journal import Journal
+from strategies.market.market import Market
+from tests.helpers import quick, trending
+
+BARS = trending(1000)
+
+
+def hang(folder, *_):
+    Path(folder, f"{os.getpid()}.pid").touch()
+    time.sleep(600)
+
+
+def run_out_of_memory(*_):
+    raise MemoryError("CUDA_ERROR_OUT_OF_MEMORY")
+
+
+def die_once(folder, *args):
+    if not Path(folder, "died").exists():
+        Path(folder, "died").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return train_window(*args)
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+@asynccontextmanager
+async def running(folder, **training):
+    """Yields the engine, once a first model serves, and a function that sends bars and waits for their decisions."""
+    (folder / "models").mkdir()
+    engine = Engine(quick(training=training))
+    with Journal(folder, write=True) as journal, Trainer() as trainer:
+        await trainer.run(
+            partial(train_window, engine.strategy, Market.observe(engine.strategy, BARS), BARS[:500]), 120
+        )
+        runner = Runner("euro", engine, "cpu", Services(folder, journal, trainer, Metrics()))
+
+        async def send(stop, fresh):
+            for bar in BARS[engine.state.bars : stop].tolist():
+                runner.receive(BarMessage(bar, True, None), False, bar[0] + 900 + (0 if fresh else 10**6))
+            await until(lambda: engine.state.bars == stop)
+
+        async with asyncio.TaskGroup() as group:
+            tasks = group.create_task(runner.decide(lambda: None)), group.create_task(runner.train())
+            await send(502, fresh=False)
+            assert engine.state.model
+            yield engine, send
+            for task in tasks:
+                task.cancel()
+
+
+async def test_a_hanging_training_delays_no_decision_and_its_deadline_ends_it(tmp_path, monkeypatch):
+    async with running(tmp_path, deadline=4) as (engine, send):
+        serving = engine.state.model
+        monkeypatch.setattr(runner_module, "train_window", partial(hang, tmp_path))
+        await send(600, fresh=True)
+        await until(lambda: list(tmp_path.glob("*.pid")))
+        await send(900, fresh=True)
+        assert engine.wanted is not None  # every bar was decided while the training hung
+        assert engine.state.model == serving
+
+        await until(lambda: engine.wanted is None)
+        assert "training.deadline, 4s" in engine.state.pending.failure
+        [worker] = tmp_path.glob("*.pid")
+        await until(lambda: not Path("/proc", worker.stem).exists())
+
+
+async def test_a_trainer_that_raises_leaves_the_old_model_until_it_expires(tmp_path, monkeypatch):
+    async with running(tmp_path, expire_after=2) as (engine, send):
+        serving = engine.state.model
+        monkeypatch.setattr(runner_module, "train_window", run_out_of_memory)
+        await send(600, fresh=False)
+        assert (engine.state.failures, engine.state.model) == (1, serving)
+        await send(700, fresh=False)
+        assert (engine.state.model, engine.state.account.position.lots) == (None, 0)
+        assert "CUDA_ERROR_OUT_OF_MEMORY" in why_not_trading(engine.strategy, engine.state, now=0)
+
+
+async def test_a_killed_trainer_costs_only_a_retry(tmp_path, monkeypatch):
+    async with running(tmp_path) as (engine, send):
+        serving = engine.state.model
+        monkeypatch.setattr(runner_module, "train_window", partial(die_once, tmp_path))
+        await send(600, fresh=False)
+        assert (tmp_path / "died").exists()
+        assert engine.state.failures == 0
+        assert engine.state.model != serving

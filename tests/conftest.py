@@ -1,0 +1,38 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kernels.device import DeviceError, open_device
+from tests.servers import Mosquitto
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    try:
+        return open_device(request.param)
+    except DeviceError as error:
+        pytest.skip(f"no GPU: {str(error)[:60]}")
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    """A real broker on a free loopback port, not yet started."""
+    program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Mosquitto is not installed")
+    server = Mosquitto(program, tmp_path / "mosquitto")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def broker(mosquitto):
+    mosquitto.start()
+    return mosquitto

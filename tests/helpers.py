@@ -1,0 +1,66 @@
+"""Small inputs that many tests share."""
+
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bot.config.schema import Strategy
+from bot.engine.training import train
+from kernels.device import open_device
+from strategies.market.bars import COLUMNS, iso, seconds
+from strategies.market.market import Market
+from strategies.market.synthetic import synthetic_bars
+from strategies.settings import merged
+
+ROOT = Path(__file__).parents[1]
+QUICK = {
+    "symbol": "EURUSD",
+    "timeframe": "15m",
+    "lots": 0.1,
+    "policy": {"kind": "mlp", "search": {"population": 12, "evaluations": 120}},
+    "training": {"window": 500, "every": "1d", "device": "cpu"},
+}
+
+
+def shared(path):
+    """Real market data, which may not be redistributed and so lives beside the project."""
+    if not (file := ROOT.parent / "shared" / "data" / path).exists():
+        pytest.skip(f"needs real data at ../shared/data/{path}")
+    return file
+
+
+def at(text):
+    return seconds(datetime.fromisoformat(text))
+
+
+def quick_keys(**keys):
+    return merged(QUICK, keys)
+
+
+def quick(**keys):
+    """A strategy that trains in milliseconds."""
+    return Strategy.model_validate(quick_keys(**keys))
+
+
+def trending(count, seed=0, timeframe=900, end=None):
+    return synthetic_bars(count, timeframe, end or at("2024-04-10"), momentum=0.3, seed=seed)
+
+
+def market_of(strategy, bars):
+    return Market.observe(strategy, bars[: strategy.policy.lookback])
+
+
+def model_of(strategy, bars, device=None):
+    return next(train(strategy, market_of(strategy, bars), bars, [len(bars) - 1], device or open_device("cpu")))
+
+
+def write_bars(path, bars):
+    rows = (",".join([iso(bar[0]), *map(repr, bar[1:])]) for bar in bars.tolist())
+    path.write_text("\n".join([",".join(COLUMNS), *rows]) + "\n")
+    return path
+
+
+def same(a, b):
+    return len(a) == len(b) and bool(np.all(a == b))

@@ -1,0 +1,103 @@
+"""What can be shown of the CUDA path without a GPU. With one, the other kernel tests run on it too."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+
+from numba import cuda
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload
+
+from kernels import objectives
+from kernels.cuda import segments
+from kernels.cuda.fragments import input_fragments, layout
+from kernels.cuda.scoring import arrange
+from kernels.device import open_device
+from kernels.network import weight_count
+from kernels.optimisers import OPTIMISERS, Bounds
+from kernels.tape import TILE, WORD
+from tests import reference
+from tests.kernels.dry_cuda import DryCuda
+from tests.kernels.tapes import problem
+
+overload(cuda.ffs, target="cpu")(lambda mask: lambda mask: trailing_zeros(mask) + 1)
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
+def test_scoring_compiles_for_tensor_cores(capability):
+    gpu = DryCuda(capability)
+    for sizes in [(18, 1, 1, 1), (18, 64, 32, 1), (160, 7, 5, 3, 1), (18, 512, 256, 1)]:
+        tape, weights, _ = problem(sizes, 2, 10, seed=0)
+        gpu.scorer(tape, sizes, 0.5, 2)(weights)
+    networks = [ptx for name, ptx in gpu.ptx.items() if name.startswith("signals")]
+    assert len(networks) == 4
+    assert all("mma.sync" in ptx and "tanh.approx" in ptx for ptx in networks)
+    assert all(".entry" in ptx for ptx in gpu.ptx.values())
+
+
+def test_every_optimiser_and_objective_compiles():
+    gpu, fitness, totals = DryCuda(), np.zeros((1, 4)), np.zeros((1, 4, 4))
+    for kind in OPTIMISERS.values():
+        optimiser = kind(gpu, np.zeros(1, np.uint64), 4, 3, Bounds(-1, 1))
+        optimiser.ask()
+        optimiser.tell(fitness)
+    gpu.each(objectives.profit, (1, 1, 4), totals, fitness)
+    gpu.each(objectives.published, (1, 1, 4), totals, fitness, 1.0)
+    assert all(any(f"_{name}_" in kernel for kernel in gpu.ptx) for name in (*OPTIMISERS, "objectives"))
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=4), st.integers(0, 999))
+def test_fragments_follow_the_ptx_layout(widths, seed):
+    """Multiplies the fragments as the PTX manual says that mma.m16n8k8 reads them."""
+    sizes, rng, (g, c) = (*widths, 1), np.random.default_rng(seed), np.divmod(np.arange(32), 4)
+    plan = layout(sizes)
+    weights = rng.uniform(-2, 2, (1, plan.pack, weight_count(sizes))).astype(np.float32)
+    inputs = rng.uniform(-1, 1, (TILE, sizes[0])).astype(np.float32)
+    right, biases = (np.zeros((1, 1, len(sources)), np.float32) for sources in (plan.weights, plan.biases))
+    for sources, out in ((plan.weights, right), (plan.biases, biases)):
+        where = np.array(np.divmod(sources, weight_count(sizes)))
+        open_device("cpu").each(arrange, out.shape, weights, where, plan.pack, out)
+    left = input_fragments(inputs).view(np.float16).reshape(16, plan.blocks[0], 32, 2, 2)
+
+    step, rights, biases = seed % 16, iter(right.reshape(-1, 32, 2)), iter(biases.reshape(-1, 8))
+    values = np.zeros((plan.blocks[0], 16, 8))
+    for half, pair in np.ndindex(2, 2):
+        values[:, g + 8 * half, 2 * c + pair] = left[step, :, :, half, pair]
+    for after in plan.blocks[1:]:
+        sums = np.zeros((after, 16, 8))
+        for total in sums:
+            total += next(biases)
+            for block in values:
+                matrix = np.zeros((8, 8))
+                matrix[2 * c, g], matrix[2 * c + 1, g] = next(rights).T
+                total += block @ matrix
+        values = np.tanh(sums)
+
+    rows = np.concatenate([WORD * np.arange(8) + 2 * step + half for half in (0, 1)])
+    for member in range(plan.pack):
+        expected = reference.outputs(sizes, weights[0, member], inputs[rows])
+        np.testing.assert_allclose(values[0, :, member], expected, atol=0.01)
+
+
+@given(st.integers(1, 1500), st.integers(1, 30), st.integers(0, 999))
+def test_joined_segments_equal_one_walk(rows, count, seed):
+    sizes, cpu = (3, 2, 1), open_device("cpu")
+    tape, weights, expected = problem(sizes, 4, rows, seed)
+    signals = np.zeros((3, rows // WORD + 1, 4), np.uint64)
+    for window, candidate in np.ndindex(3, 4):
+        (first, stop, _), outputs = (
+            tape.windows[window],
+            reference.outputs(sizes, weights[window, candidate], tape.inputs),
+        )
+        for row in range(first, stop):
+            up, down = (int(wanted or tape.closed[row]) for wanted in (outputs[row] > 0.5, outputs[row] < -0.5))
+            word, bit = divmod(int(row - first // TILE * TILE), WORD)
+            signals[window, word, candidate] |= np.uint64(up << bit | down << (bit + WORD))
+
+    pieces, totals = np.full((3, count, segments.FIELDS, 4), np.nan), np.full((3, 4, 4), np.nan)
+    cpu.each(segments.trade_segment, (3, count, 4), signals, tape.windows, tape.quotes, tape.rates, pieces)
+    cpu.each(segments.join_segments, (3, 1, 4), pieces, tape.windows, tape.quotes, tape.rates, totals)
+    np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-5)

@@ -1,0 +1,121 @@
+"""Real processes for tests to talk to, on loopback only."""
+
+import getpass
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import yaml
+from paho.mqtt import publish
+from prometheus_client.parser import text_string_to_metric_families
+
+from bot.config.load import load_config
+from bot.service.status import status
+from tests.helpers import ROOT
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def command(*args):
+    return [sys.executable, "-m", "bot", *map(str, args)]
+
+
+def habibot(*args, status=0, **options):
+    done = subprocess.run(command(*args), capture_output=True, text=True, cwd=ROOT, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+class Mosquitto:
+    def __init__(self, program, folder):
+        self.program, self.folder, self.port, self.process = program, folder, free_port(), None
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        folder.mkdir()
+
+    def start(self, *settings):
+        lines = [f"user {getpass.getuser()}", "set_tcp_nodelay true", f"listener {self.port} 127.0.0.1"]
+        (self.folder / "conf").write_text("\n".join([*lines, *(settings or ["allow_anonymous true"])]) + "\n")
+        self.process = subprocess.Popen([self.program, "-c", self.folder / "conf"], stderr=subprocess.DEVNULL)
+        eventually(lambda: listening(self.port), 10)
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def publish(self, topic, *payloads, retain=False):
+        publish.multiple([(topic, payload, 1, retain) for payload in payloads], "127.0.0.1", self.port)
+
+
+class Daemon:
+    """`habibot run` with its own config, log and metrics port."""
+
+    def __init__(self, folder, url, strategies, **feed):
+        self.config, self.log_file, self.port = folder / "habibot.yaml", folder / "daemon.log", free_port()
+        self.feed, self.process = {"url": url, **feed}, None
+        self.configure(strategies)
+
+    def configure(self, strategies):
+        keys = {"feed": self.feed, "metrics": {"listen": f"127.0.0.1:{self.port}"}, "strategies": strategies}
+        self.config.write_text(yaml.safe_dump(json.loads(json.dumps(keys, default=str))))
+
+    def start(self, connected=True, **options):
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(command("run", "-c", self.config), stderr=log, cwd=ROOT, **options)
+        self.until(lambda: listening(self.port))
+        if connected:
+            self.until(lambda: self.metric("habibot_feed_connected"))
+        return self
+
+    def until(self, condition):
+        def alive_and_holds():
+            assert self.process.poll() is None, self.log
+            return condition()
+
+        return eventually(alive_and_holds)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def close(self):
+        if self.process and self.process.poll() is None:
+            self.stop(signal.SIGKILL)
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def status(self, name="euro"):
+        return status(load_config(self.config))["strategies"][name]
+
+    def trades(self, name="euro"):
+        return habibot("trades", "-c", self.config, "--strategy", name).stdout
+
+    def scrape(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return opener.open(f"http://127.0.0.1:{self.port}/metrics", timeout=10).read().decode()
+
+    def metric(self, name, **labels):
+        samples = (sample for family in text_string_to_metric_families(self.scrape()) for sample in family.samples)
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())

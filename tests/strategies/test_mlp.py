@@ -1,0 +1,100 @@
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from bot.engine.training import train
+from bot.research.backtest import backtest
+from kernels.optimisers import OPTIMISERS
+from strategies.features import input_rows
+from strategies.mlp.settings import SearchSettings
+from strategies.policy import Failure
+from tests import reference
+from tests.helpers import market_of, model_of, quick, trending
+
+HOURS = {"start": "03:00", "end": "12:00", "timezone": "broker"}
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {},
+        {"hours": HOURS},
+        {"symbol": "USDCHF", "costs": {"slippage": 2, "swap_short": "-3%"}},
+        {"symbol": "BTCUSDT", "costs": {"commission": "0.001%"}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("hidden", [[1, 1], [12, 5]], ids=str)
+def test_the_training_score_is_what_the_engine_earns_without_a_stop(device, terms, hidden):
+    policy = {"hidden": hidden, "stop_atr": None, "search": {"evaluations": 600}}
+    strategy, bars = quick(policy=policy, training={"window": 3000}, **terms), trending(3600)
+    bars = np.delete(bars, np.s_[1000:1600])[-3000:]  # a gap, across which trading hours end unseen
+    bars["spread"] = np.random.default_rng(0).integers(0, 5, len(bars))
+    model = model_of(strategy, bars, device)
+    result = backtest(strategy, bars, model)
+    assert len(result.trades) > 10
+    assert result.trades["profit"].sum() == pytest.approx(model.provenance.score, abs=1e-4)
+    assert model.provenance.device == device.name
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_windows_trained_together_give_the_models_of_one_at_a_time(device, optimiser, monkeypatch):
+    strategy, bars = (
+        quick(hours=HOURS, policy={"search": {"optimiser": optimiser}}, training={"window": 900}),
+        trending(2000),
+    )
+    market, ends = market_of(strategy, bars), [899, 900, 947, 1300, 1999]
+    alone = [next(train(strategy, market, bars[end - 899 : end + 1], [899], device)).checksum for end in ends]
+    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
+    monkeypatch.setattr(device, "batch_bytes", 150_000)
+    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
+
+
+def test_the_settings_offer_every_optimiser():
+    assert set(get_args(SearchSettings.model_fields["optimiser"].annotation)) == set(OPTIMISERS)
+
+
+def test_targets_follow_the_threshold():
+    strategy, bars = quick(policy={"hidden": [], "threshold": 0.5}), trending(600)
+    settings, weights = strategy.policy, np.random.default_rng(1).uniform(-2, 2, 19).astype(np.float32)
+    targets = settings.build().targets(
+        {"sizes": np.array([18, 1]), "weights": weights}, bars, market_of(strategy, bars)
+    )
+    outputs = reference.outputs((18, 1), weights, input_rows(settings.features, 3, bars))
+    assert (targets["keep"] == (np.abs(outputs) <= 0.5)).all()
+    assert (targets["lots"] == 0.1 * np.sign(outputs) * ~targets["keep"]).all()
+    assert set(targets["lots"]) == {-0.1, 0, 0.1}
+    assert (targets["stop"] > 0).all()
+
+
+def test_nan_output_never_becomes_an_order():
+    strategy, bars = quick(), trending(600)
+    model = model_of(strategy, bars)
+    model.tensors["weights"][3] = np.nan
+    assert len(backtest(strategy, bars, model).trades) == 0
+
+
+def test_training_refuses_too_few_rows():
+    outcome = model_of(quick(hours={"start": "09:00", "end": "10:00"}), trending(500))
+    assert isinstance(outcome, Failure)
+    assert "100 are needed" in outcome.reason
+
+
+def test_flat_bars_train_a_model_that_stays_out():
+    strategy, bars = quick(), trending(900)
+    bars["open"] = bars["high"] = bars["low"] = bars["close"] = 1.1
+    bars["volume"] = 0
+    assert len(backtest(strategy, bars, model_of(strategy, bars)).trades) == 0
+    assert isinstance(model_of(quick(policy={"search": {"objective": "published"}}), bars), Failure)
+
+
+def test_the_published_fitness_charges_only_its_own_cost():
+    free = {"spread": 3, "commission": "0%", "swap_long": "0%", "swap_short": "0%"}
+    policy, bars = {"stop_atr": None, "search": {"objective": "published"}}, trending(500)
+    bars["spread"] = 0
+    model = model_of(quick(policy=policy), bars)
+    profits = backtest(quick(policy=policy, costs=free), bars, model).trades["profit"]
+    assert model.provenance.score == pytest.approx(
+        profits[profits > 0].sum() / -profits[profits < 0].sum() * len(profits)
+    )
