@@ -7,7 +7,7 @@ and neither to keep what is held.
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba import uint32
+from numba import uint32, uint64
 from numpy.typing import NDArray
 
 from kernels.arrays import Flags, Floats, Integers, Singles
@@ -43,7 +43,7 @@ def pad_rows(array: NDArray[Any], multiple: int, spare: int = 0) -> NDArray[Any]
 
 
 @portable
-def rows_from(row: int) -> int:
+def _rows_from(row: int) -> int:
     """The mask of a word's rows from this one on. The row may lie before or after the word."""
     return uint32(0xFFFFFFFF << min(max(row, 0), WORD))
 
@@ -51,7 +51,7 @@ def rows_from(row: int) -> int:
 @portable
 def within(signals: int, closed: int, first: int, stop: int) -> int:
     """One mask with the closed rows set, cut to a window whose ends are counted from the word's first row."""
-    return uint32((signals | closed) & rows_from(first) & ~rows_from(stop))
+    return uint32((signals | closed) & _rows_from(first) & ~_rows_from(stop))
 
 
 @portable
@@ -67,7 +67,7 @@ def rounder(quotes: Floats, closing: int) -> float:
 def turn(book: Book, side: Any, row: int, quotes: Floats, rates: Rates, rounding: float) -> Book:
     """Close what the book holds at this row's quote, and hold `side` instead."""
     held, opened, since, won, lost, buys, sells = book
-    at = uint32(row)
+    at = uint64(row)
     sell, buy, nights = quotes[SELL, at], quotes[BUY, at], quotes[NIGHTS, at]
     profit = unit_profit(held, opened, where(held > 0, sell, buy), nights - since, rates)
     profit = where(held != 0, (profit * quotes[CONVERSION, at] + rounding) - rounding, 0.0)

@@ -20,7 +20,7 @@ from kernels.tape import Tape
 _BLOCK = 128
 _OLDEST = (7, 5)  # the first with the tensor-core product and the tanh that the kernels use
 
-warnings.filterwarnings("ignore", "Grid size .* will likely result in GPU under-utilization")
+warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU under-utilization")
 
 
 def grid_over(step: Callable[..., None]) -> Callable[..., None]:

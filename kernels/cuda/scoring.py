@@ -1,6 +1,6 @@
 """Population scoring on CUDA: arrange the weights, compute signals, trade them."""
 
-import math
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +8,7 @@ from numba import float32
 
 from kernels.arrays import DeviceArray
 from kernels.cuda.fragments import input_fragments, layout
-from kernels.cuda.segments import FIELDS, join_segments, trade_segment
+from kernels.cuda.segments import FAN_IN, FIELDS, join_all, join_some, trade_segment
 from kernels.cuda.signals import WARPS, signal_kernel
 from kernels.jit import portable
 from kernels.network import edge, weight_count
@@ -36,8 +36,9 @@ class CudaScorer:
         groups = -(-population // plan.pack)
         tiles = max(1, int(np.max(-(-tape.windows[:, 1] // TILE) - tape.windows[:, 0] // TILE)))
         words = tiles * TILE // WORD
-        # More segments fill the GPU, but the join walks them one after another.
-        segments = max(1, min(_ENOUGH_THREADS // (count * population), math.isqrt(2 * words)))
+        segments = [max(1, min(_ENOUGH_THREADS // (count * population), words))]
+        while segments[-1] > FAN_IN:
+            segments.append(-(-segments[-1] // FAN_IN))
 
         self._device, self._pack, self._rates = device, plan.pack, tape.rates
         self._edge = np.float32(edge(threshold) / 2)
@@ -54,17 +55,19 @@ class CudaScorer:
         ]
         self._weights, self._biases = self._operands[0][1].view(np.uint32), self._operands[1][1]
         self._signals = device.empty((count, words, groups * plan.pack), np.uint64)
-        self._pieces = device.empty((count, segments, FIELDS, population), np.float64)
+        self._pieces = [device.empty((count, each, FIELDS, population), np.float64) for each in segments]
         self._totals = device.empty((count, population, 4), np.float64)
 
     def __call__(self, candidates: DeviceArray) -> DeviceArray:
         device, market = self._device, (self._windows, self._quotes, self._rates)
-        count, segments, _, population = self._pieces.shape
+        count, segments, _, population = self._pieces[0].shape
         for sources, operand in self._operands:
             device.each(arrange, operand.shape, candidates, sources, self._pack, operand)
         self._kernel[self._grid, (32, WARPS), device.stream](
             self._inputs, self._closed, self._windows, self._weights, self._biases, self._edge, self._signals
         )
-        device.each(trade_segment, (count, segments, population), self._signals, *market, self._pieces)
-        device.each(join_segments, (count, 1, population), self._pieces, *market, self._totals)
+        device.each(trade_segment, (count, segments, population), self._signals, *market, self._pieces[0])
+        for pieces, fewer in pairwise(self._pieces):
+            device.each(join_some, (count, fewer.shape[1], population), pieces, *market, fewer)
+        device.each(join_all, (count, 1, population), self._pieces[-1], *market, self._totals)
         return self._totals

@@ -1,50 +1,56 @@
-"""The second pass of CUDA scoring: each candidate's signals are traded in segments side by side, which are then joined.
+"""The second pass of CUDA scoring: a candidate's signals are traded in segments side by side, then joined in a tree.
 
-A segment cannot know what position it starts with. It notes its first signal and the first change after that,
-trades from there on, and leaves the rest to the join.
+A segment cannot know what position it starts with. It notes its first signal and the first change after that, trades
+from there on, and leaves the trade between the two to whoever joins it to the segment before.
 """
+
+from typing import TypeAlias
 
 from numba import cuda, int32, uint32, uint64
 
 from kernels.arrays import DeviceArray
 from kernels.fills import Rates
 from kernels.jit import portable
-from kernels.tape import BUYS, LOST, SELLS, TILE, WON, WORD, Book, rounder, rows_from, turn
+from kernels.tape import BUYS, LOST, SELLS, TILE, WON, WORD, Book, rounder, turn
 
 FIELDS = 10
-_FIRST_ROW, _FIRST_SIDE, _CHANGE_ROW, _SIDE, _PRICE, _NIGHTS = range(4, FIELDS)  # after the four totals
+FAN_IN = 6  # pieces that one thread joins
+
+Head: TypeAlias = tuple[int, int, int]
+"""The row and side of a piece's first signal, and the row of its first change. A row is -1 until there is one."""
 
 
 @portable
-def lowest_bit(mask: int) -> int:
+def _lowest_bit(mask: int) -> int:
     return uint32(cuda.ffs(mask) - 1)
 
 
 @portable
-def changes(up: int, down: int, side: int) -> int:
+def _changes(up: int, down: int, side: int) -> int:
     """The rows that ask for something other than `side`."""
     return uint32(down if side > 0 else up if side < 0 else up ^ down)
 
 
 @portable
-def side_at(up: int, down: int, bit: int) -> int:
+def _side_at(up: int, down: int, bit: int) -> int:
     return int32(int32((up >> bit) & 1) - int32((down >> bit) & 1))
 
 
 @portable
-def empty_book() -> Book:
-    return int32(0), 0.0, 0.0, 0.0, 0.0, 0, 0
+def _nothing() -> tuple[Head, Book]:
+    return (int32(-1), int32(0), int32(-1)), (int32(0), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @portable
-def trade_word(book: Book, up: int, down: int, row: int, quotes: DeviceArray, rates: Rates, rounding: float) -> Book:
-    """Follow the signals of the word that starts at `row`, visiting only the rows where the position changes."""
-    pending = changes(up, down, book[0])
-    while pending != 0:
-        bit = lowest_bit(pending)
-        book = turn(book, side_at(up, down, bit), row + bit, quotes, rates, rounding)
-        pending = uint32(changes(up, down, book[0]) & (uint32(0xFFFFFFFE) << bit))
-    return book
+def _read(piece: DeviceArray) -> tuple[Head, Book]:
+    head = int32(piece[0]), int32(piece[1]), int32(piece[2])
+    return head, (int32(piece[3]), piece[4], piece[5], piece[6], piece[7], piece[8], piece[9])
+
+
+@portable
+def _write(piece: DeviceArray, head: Head, book: Book) -> None:
+    piece[0], piece[1], piece[2] = head
+    piece[3], piece[4], piece[5], piece[6], piece[7], piece[8], piece[9] = book
 
 
 @portable
@@ -60,31 +66,64 @@ def trade_segment(
 ) -> None:
     origin = windows[window, 0] // TILE * TILE
     words = (windows[window, 1] - origin + WORD - 1) // WORD
-    span = int32((words + pieces.shape[1] - 1) // pieces.shape[1])
-    rounding = rounder(quotes, windows[window, 2])
-    first_row, first_side, change_row, book = int32(-1), int32(0), int32(-1), empty_book()
+    span = int32(uint32(words + pieces.shape[1] - 1) // uint32(pieces.shape[1]))
+    rounding, ((first_row, first_side, change_row), book) = rounder(quotes, windows[window, 2]), _nothing()
     for word in range(int32(segment * span), int32(min(words, (segment + 1) * span))):
-        both, row = signals[window, uint32(word), candidate], int32(origin + word * WORD)
+        both, row = signals[window, uint32(word), candidate], origin + word * WORD
         up, down = uint32(both), uint32(both >> uint64(WORD))
+        pending = _changes(up, down, book[0])
         if change_row < 0:
-            unseen = uint32(up | down)
-            if first_row < 0 and unseen != 0:
-                bit = lowest_bit(unseen)
-                first_row, first_side = int32(row + bit), side_at(up, down, bit)
-            later = changes(up, down, first_side)
-            if later == 0:
-                continue
-            change_row = int32(row + lowest_bit(later))
-            up, down = uint32(up & rows_from(change_row - row)), uint32(down & rows_from(change_row - row))
-        book = trade_word(book, up, down, row, quotes, rates, rounding)
-
-    piece = pieces[window, segment, :, candidate]
-    piece[_FIRST_ROW], piece[_FIRST_SIDE], piece[_CHANGE_ROW] = first_row, first_side, change_row
-    piece[_SIDE], piece[_PRICE], piece[_NIGHTS], piece[WON], piece[LOST], piece[BUYS], piece[SELLS] = book
+            if first_row < 0 and up | down:
+                bit = _lowest_bit(uint32(up | down))
+                first_row, first_side = int32(row + bit), _side_at(up, down, bit)
+            pending = _changes(up, down, first_side)
+            if pending:
+                change_row = int32(row + _lowest_bit(pending))
+        while pending:  # only the rows where the position changes are visited
+            bit = _lowest_bit(pending)
+            book = turn(book, _side_at(up, down, bit), row + bit, quotes, rates, rounding)
+            pending = uint32(_changes(up, down, book[0]) & uint32(0xFFFFFFFE) << bit)
+    _write(pieces[window, segment, :, candidate], (first_row, first_side, change_row), book)
 
 
 @portable
-def join_segments(
+def _joined(
+    head: Head, book: Book, pieces: DeviceArray, quotes: DeviceArray, rates: Rates, rounding: float
+) -> tuple[Head, Book]:
+    """This piece, followed by each of `pieces`."""
+    first_row, first_side, change_row = head
+    for index in range(len(pieces)):
+        (row, side, change), later = _read(pieces[index])
+        if first_row < 0:
+            first_row, first_side = row, side
+        elif row >= 0 and side != (first_side if change_row < 0 else book[0]):
+            change_row = row if change_row < 0 else change_row
+            book = turn(book, side, row, quotes, rates, rounding)
+        if change >= 0:
+            change_row = change if change_row < 0 else change_row
+            _, _, _, won, lost, buys, sells = turn(book, int32(0), change, quotes, rates, rounding)
+            book = later[0], later[1], later[2], won + later[3], lost + later[4], buys + later[5], sells + later[6]
+    return (first_row, first_side, change_row), book
+
+
+@portable
+def join_some(
+    window: int,
+    group: int,
+    candidate: int,
+    pieces: DeviceArray,
+    windows: DeviceArray,
+    quotes: DeviceArray,
+    rates: Rates,
+    fewer: DeviceArray,
+) -> None:
+    (head, book), own = _nothing(), pieces[window, group * FAN_IN : (group + 1) * FAN_IN, :, candidate]
+    head, book = _joined(head, book, own, quotes, rates, rounder(quotes, windows[window, 2]))
+    _write(fewer[window, group, :, candidate], head, book)
+
+
+@portable
+def join_all(
     window: int,
     _: int,
     candidate: int,
@@ -94,21 +133,7 @@ def join_segments(
     rates: Rates,
     totals: DeviceArray,
 ) -> None:
-    rounding, book = rounder(quotes, windows[window, 2]), empty_book()
-    for segment in range(pieces.shape[1]):
-        piece = pieces[window, segment, :, candidate]
-        first_row, first_side, change_row = (
-            int32(piece[_FIRST_ROW]),
-            int32(piece[_FIRST_SIDE]),
-            int32(piece[_CHANGE_ROW]),
-        )
-        if first_row >= 0 and first_side != book[0]:
-            book = turn(book, first_side, first_row, quotes, rates, rounding)
-        if change_row >= 0:
-            won, lost, buys, sells = turn(book, int32(0), change_row, quotes, rates, rounding)[3:]
-            sums = won + piece[WON], lost + piece[LOST], buys + int(piece[BUYS]), sells + int(piece[SELLS])
-            book = (int32(piece[_SIDE]), piece[_PRICE], piece[_NIGHTS]) + sums  # noqa: RUF005
-    total = totals[window, candidate]
-    total[WON], total[LOST], total[BUYS], total[SELLS] = turn(
-        book, int32(0), windows[window, 2], quotes, rates, rounding
-    )[3:]
+    closing, flat = windows[window, 2], (int32(0), int32(0), int32(0))  # a window is known to start flat
+    rounding, total = rounder(quotes, closing), totals[window, candidate]
+    book = _joined(flat, _nothing()[1], pieces[window, :, :, candidate], quotes, rates, rounding)[1]
+    total[WON], total[LOST], total[BUYS], total[SELLS] = turn(book, int32(0), closing, quotes, rates, rounding)[3:]

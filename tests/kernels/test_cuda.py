@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
@@ -82,7 +82,8 @@ def test_fragments_follow_the_ptx_layout(widths, seed):
         np.testing.assert_allclose(values[0, :, member], expected, atol=0.01)
 
 
-@given(st.integers(1, 1500), st.integers(1, 30), st.integers(0, 999))
+@settings(max_examples=150)
+@given(st.integers(1, 1500), st.integers(1, 60), st.integers(0, 999))
 def test_joined_segments_equal_one_walk(rows, count, seed):
     sizes, cpu = (3, 2, 1), open_device("cpu")
     tape, weights, expected = problem(sizes, 4, rows, seed)
@@ -98,6 +99,11 @@ def test_joined_segments_equal_one_walk(rows, count, seed):
             signals[window, word, candidate] |= np.uint64(up << bit | down << (bit + WORD))
 
     pieces, totals = np.full((3, count, segments.FIELDS, 4), np.nan), np.full((3, 4, 4), np.nan)
-    cpu.each(segments.trade_segment, (3, count, 4), signals, tape.windows, tape.quotes, tape.rates, pieces)
-    cpu.each(segments.join_segments, (3, 1, 4), pieces, tape.windows, tape.quotes, tape.rates, totals)
+    market = tape.windows, tape.quotes, tape.rates
+    cpu.each(segments.trade_segment, (3, count, 4), signals, *market, pieces)
+    for _ in range(seed % 3):
+        fewer = np.full((3, -(-pieces.shape[1] // segments.FAN_IN), segments.FIELDS, 4), np.nan)
+        cpu.each(segments.join_some, (3, fewer.shape[1], 4), pieces, *market, fewer)
+        pieces = fewer
+    cpu.each(segments.join_all, (3, 1, 4), pieces, *market, totals)
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-5)
