@@ -13,6 +13,7 @@ from bot.errors import UserError
 from bot.text import table
 
 
+@options.reads_bars
 def backtest(
     file: options.BarsFile,
     config: options.OptionalConfig = None,
@@ -21,11 +22,12 @@ def backtest(
     preset: options.Preset = None,
     assignments: options.Assignments = None,
     symbol: options.Symbol = None,
-    timezone: options.Timezone = None,
     device: options.DeviceChoice = None,
     model: Annotated[Path | None, Option(metavar="M", help="Trade this model, frozen, instead of retraining.")] = None,
     trades: Annotated[Path | None, Option(metavar="CSV", help="Write the trades to this file.")] = None,
     as_json: options.AsJson = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Walk forward through a file, retraining as the daemon would."""
     from bot.devices import device_for
@@ -38,7 +40,7 @@ def backtest(
 
     if trades:
         require_writable(trades, file, config, model)
-    keys = {"policy.kind": policy, "symbol": symbol, "timezone": timezone, "training.device": device, "model": model}
+    keys = {"policy.kind": policy, "symbol": symbol, "training.device": device, "model": model, **reading}
     settings, read = settle(file, Choices(config, strategy, preset, assignments or (), keys))
     source = load_model_for(settings, settings.model) if settings.model else device_for(settings)
     if not isinstance(source, Model):
@@ -52,6 +54,7 @@ def backtest(
     print(json.dumps(summary, indent=2) if as_json else describe(summary))
 
 
+@options.reads_bars
 def train(
     file: options.BarsFile,
     out: Annotated[Path, Option(metavar="M", help="Where to write the model.")],
@@ -61,12 +64,13 @@ def train(
     preset: options.Preset = None,
     assignments: options.Assignments = None,
     symbol: options.Symbol = None,
-    timezone: options.Timezone = None,
     device: options.DeviceChoice = None,
     until: Annotated[
         datetime | None, Option(metavar="DATE", help="Leave the bars from this UTC time on for a frozen test.")
     ] = None,
     as_json: options.AsJson = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Train one model on the file's last window, to test frozen or to deploy."""
     from bot.devices import device_for
@@ -79,7 +83,7 @@ def train(
     from strategies.policy import Failure
 
     require_writable(out, file, config)
-    keys = {"policy.kind": policy, "symbol": symbol, "timezone": timezone, "training.device": device}
+    keys = {"policy.kind": policy, "symbol": symbol, "training.device": device, **reading}
     settings, read = settle(file, Choices(config, strategy, preset, [*(assignments or ()), "model=null"], keys))
     bars = read.bars[read.bars["time"] < seconds(until)] if until else read.bars
     require_bars(bars, settings.training.window, "to train; bring more, or lower training.window with --set")

@@ -28,12 +28,14 @@ def run(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
     asyncio.run(until_signalled(serve(settings)))
 
 
+@options.reads_bars
 def replay(
     file: options.BarsFile,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
     strategy: options.StrategyName = None,
-    timezone: options.Timezone = None,
     rate: Annotated[float | None, Option(min=0.001, metavar="N", help="At most this many bars a second.")] = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Publish a file's bars on MQTT, no faster than the daemon takes them."""
     import asyncio
@@ -46,7 +48,7 @@ def replay(
     from bot.research.setup import Choices, settle
 
     logs.configure()
-    settings, read = settle(file, Choices(config, strategy, options={"timezone": timezone}))
+    settings, read = settle(file, Choices(config, strategy, options=reading))
     refuse_future(file, read.bars, read.timeframe)
     stream = Stream(settings.symbol, settings.timeframe)
     with progress_bar("Replaying", len(read.bars)) as progress:

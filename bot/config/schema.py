@@ -1,8 +1,10 @@
 """Every key of a config, with its default. docs/configuration.md explains them."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
@@ -33,6 +35,46 @@ class Training(Settings):
     expire_after: Annotated[int, Field(ge=1)] = 3
 
 
+Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker"]
+
+
+class FileSettings(Settings):
+    """What a file of bars cannot state about itself. docs/data.md explains them."""
+
+    columns: dict[Role, str] = Field(default_factory=dict)  # a header, a number from 1, or - for none
+    date_format: str | None = None
+    decimal: Literal["dot", "comma"] | None = None
+    stamped: Literal["open", "close"] | None = None
+    ticker: Name | None = None
+    resample: Duration | None = None
+    widen: bool = False
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _by_role(cls, columns: object) -> object:
+        """From `time,open,-,high` or `close=Last,volume=7`, as text or as a list."""
+        items = columns.split(",") if isinstance(columns, str) else columns
+        if not isinstance(items, list):
+            return columns
+        parts = [str(item).partition("=") for item in items]
+        pairs = [(role.strip().lower(), name.strip() or str(place)) for place, (role, _, name) in enumerate(parts, 1)]
+        pairs = [(role, name) for role, name in pairs if role not in ("", "-", "_")]
+        if len(dict(pairs)) < len(pairs) or not dict(pairs).keys() <= set(get_args(Role)):
+            raise ValueError(f"name each of {', '.join(get_args(Role))} once at most, and write - for another column")
+        return dict(pairs)
+
+    @field_validator("date_format")
+    @classmethod
+    def _known_format(cls, text: str | None) -> str | None:
+        if text is None or text.lower() in ("dmy", "mdy", "ymd"):
+            return text and text.lower()
+        day = datetime(2001, 2, 3, tzinfo=UTC)
+        with suppress(ValueError, re.error):
+            if datetime.strptime(day.strftime(text), text).date() == day.date():  # noqa: DTZ007
+                return text
+        raise ValueError("write dmy, mdy or ymd, or a format with a year, a month and a day, such as %d/%m/%Y %H:%M")
+
+
 class Strategy(Terms):
     policy: AnyPolicy = Field(default_factory=MlpSettings)
     training: Training = Field(default_factory=Training)
@@ -40,6 +82,7 @@ class Strategy(Terms):
     model: LocalPath | None = None
     history: LocalPath | None = None
     timezone: ZoneName = "UTC"
+    file: FileSettings = Field(default_factory=FileSettings)
 
     @property
     def every(self) -> int:

@@ -32,9 +32,8 @@ def train(
 def recipe(strategy: Strategy) -> str:
     """Changes whenever a setting does that could change a model, or when one is due."""
     where_and_how_long = {"device", "deadline", "expire_after"}
-    settings = strategy.model_dump_json(
-        exclude={"history": True, "timezone": True, "preset": True, "model": True, "training": where_and_how_long}
-    )
+    sources = dict.fromkeys(("history", "timezone", "file", "preset", "model"), True)
+    settings = strategy.model_dump_json(exclude={**sources, "training": where_and_how_long})
     return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 

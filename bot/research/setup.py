@@ -43,19 +43,23 @@ def settle(path: Path, choices: Choices) -> tuple[Strategy, BarFile]:
         learned = load_model(Path(str(keys["model"]))).provenance.settings
         keys = merged({"policy": learned["policy"], "hours": learned["hours"]}, keys)
 
-    def strategy(timeframe: int) -> Strategy:
-        return validated(Strategy, {"symbol": _symbol(path), "timeframe": timeframe} | keys, lambda _: "")
+    def strategy(symbol: str, timeframe: int) -> Strategy:
+        return validated(Strategy, {"symbol": symbol, "timeframe": timeframe} | keys, lambda _: "")
 
-    draft = strategy(timeframe=1)  # mistakes in the settings are told before a large file is read
-    file = read_bars(path, draft.timezone, draft.timeframe if "timeframe" in keys else None)
-    return strategy(file.timeframe), file
+    draft = strategy(_symbol(path), timeframe=1)  # mistakes in the settings are told before a large file is read
+    file = read_bars(path, draft.timezone, draft.timeframe if "timeframe" in keys else None, draft.file)
+    return strategy(_symbol(path, file.ticker), file.timeframe), file
 
 
-def _symbol(path: Path) -> str:
-    """The part of the file's name that is a known kind of symbol, as in DAT_ASCII_EURUSD_M1; or else its first word."""
-    words = [word for word in re.split(r"[\W_]+", path.name.split(".")[0]) if word] or ["UNKNOWN"]
+def _symbol(path: Path, ticker: str | None = None) -> str:
+    """The part of the ticker or the file's name that is a known kind of symbol, as in DAT_ASCII_EURUSD_M1.
+
+    Or else the ticker, or the name's first word.
+    """
+    name = f"{ticker or ''} {path.name.split('.')[0]}"
+    words = [word for word in re.split(r"[\W_]+", name) if word] or ["UNKNOWN"]
     for candidate in (*words, *map("".join, pairwise(words))):
         named = instrument(candidate, InstrumentSettings())
         if named.kind != "other":
             return f"{named.base}{named.quote}"
-    return words[0][:64]
+    return (ticker or words[0])[:64]

@@ -46,7 +46,7 @@ def read_history(strategy: Strategy) -> Bars:
     """The history file's finished bars. Terminals export the forming bar too: it closes after the file was written."""
     if strategy.history is None:
         return NO_BARS
-    bars = read_bars(strategy.history, strategy.timezone, strategy.timeframe).bars
+    bars = read_bars(strategy.history, strategy.timezone, strategy.timeframe, strategy.file).bars
     refuse_future(strategy.history, bars[:-1], strategy.timeframe)
     written = min(strategy.history.stat().st_mtime, time.time()) + clock_slack(strategy.timeframe)
     return bars[:-1] if bars["time"][-1] + strategy.timeframe > written else bars

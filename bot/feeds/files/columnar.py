@@ -1,0 +1,58 @@
+"""Parquet and Feather, whose columns have names and types already."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bot.feeds.files.faults import FileError
+from bot.feeds.files.sheet import SAMPLE, Cells, Column, Sheet
+from bot.feeds.files.unpack import require_size
+
+KINDS = {b"PAR1": "Parquet", b"ARRO": "Feather"}  # by their first bytes
+
+
+def columnar_sheet(data: bytes) -> Sheet:
+    kind = KINDS[data[:4]]
+    try:
+        table = _parquet(data) if kind == "Parquet" else _feather(data)
+        table.validate(full=True)
+        table = table.select([index for index, field in enumerate(table.schema) if not pa.types.is_nested(field.type)])
+        texts = (column[:SAMPLE].cast(pa.string()).to_pylist() for column in table.columns)
+        sample = [[cell or "" for cell in row] for row in zip(*texts, strict=True)]
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise FileError(f"it is not readable as {kind} ({str(error).strip()}); write it again") from None
+    if not sample:
+        raise FileError("it holds no bars")
+
+    def load(texts: Collection[int], numbers: Collection[int], _: str) -> Cells:
+        columns = {index: _plain(table.column(index), index not in texts) for index in {*texts, *numbers}}
+        return Cells(columns, np.arange(len(table)) + 1)
+
+    return Sheet(kind, "row", [table.column_names], sample, load)
+
+
+def _parquet(data: bytes) -> Any:
+    from pyarrow import parquet  # only Parquet files pay for loading it
+
+    file = parquet.ParquetFile(pa.BufferReader(data))
+    about = file.metadata
+    require_size(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)), about.num_rows)
+    return file.read()
+
+
+def _feather(data: bytes) -> Any:
+    file, batches = pa.ipc.open_file(pa.BufferReader(data)), []
+    size = rows = 0
+    for index in range(file.num_record_batches):
+        batches.append(file.get_batch(index))
+        require_size(size := size + batches[-1].nbytes, rows := rows + len(batches[-1]))
+    return pa.Table.from_batches(batches, file.schema)
+
+
+def _plain(column: Column, number: bool) -> Column:
+    """The rest goes by way of text, which also turns float32's 1.10000002 back into 1.1."""
+    if number and (column.type == pa.float64() or pa.types.is_integer(column.type)):
+        return column
+    return column if not number and pa.types.is_timestamp(column.type) else column.cast(pa.string())

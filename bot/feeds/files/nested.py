@@ -1,0 +1,140 @@
+"""JSON: finds the table in it, whether that is kept as records, arrays or columns, and however deep."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bot.feeds.files.dates import is_dated
+from bot.feeds.files.faults import FileError, option
+from bot.feeds.files.numbers import is_number
+from bot.feeds.files.sheet import SAMPLE, Cells, Sheet
+
+_FEWEST_COLUMNS = 5
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  # cells are text, as in any other file
+_SPACE = re.compile(r"[\s,]*")
+
+
+class _Table(NamedTuple):
+    keys: tuple[str, ...]  # that lead to it
+    names: list[str]
+    columns: list[Any]
+
+
+def is_json(text: bytes) -> bool:
+    return bool(re.match(rb'\s*(\{\s*["}\']|\[\s*[\[\]{"0-9])', text))
+
+
+def json_sheet(text: bytes, ticker: str | None) -> Sheet:
+    try:
+        values = list(_values(text.decode()))
+        tables = list(_tables(values[0] if len(values) == 1 else values, ()))
+    except json.JSONDecodeError as error:
+        raise FileError(f"it is not valid JSON: {error.msg} at column {error.colno}", error.lineno) from None
+    except RecursionError:
+        raise FileError("its JSON is nested too deeply") from None
+    tables = [table for table in tables if len(table.columns) >= _FEWEST_COLUMNS]
+    tables = [table for table in tables if ticker and ticker.upper() in map(str.upper, table.keys)] or tables
+    if not tables:
+        raise FileError("it holds no bars: its JSON has no table of a time and four prices")
+    table = max(tables, key=lambda table: len(table.columns[0]))
+    if len(alike := [other.keys for other in tables if other.names == table.names]) > 1:
+        keys = [next((key for key in keys if not all(key in other for other in alike)), "?") for keys in alike[:10]]
+        raise FileError(f"it holds several tables ({', '.join(keys)}); choose one with {option('ticker', keys[0])}")
+
+    def texts(column: Any) -> list[str]:
+        return ["" if cell is None else str(cell) for cell in column]
+
+    sample = [list(row) for row in zip(*(texts(column[:SAMPLE]) for column in table.columns), strict=True)]
+    return Sheet(
+        "JSON",
+        "record",
+        [table.names] if table.names else [],
+        sample,
+        lambda first, second, _: Cells(
+            {index: pa.chunked_array([texts(table.columns[index])], pa.string()) for index in {*first, *second}},
+            np.arange(len(table.columns[0])) + 1,
+        ),
+    )
+
+
+def _values(text: str) -> Iterator[Any]:
+    """One document, or one on each line."""
+    at = 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        value, at = _DECODER.raw_decode(text, space.end())
+        yield value
+
+
+def _tables(node: Any, keys: tuple[str, ...]) -> Iterator[_Table]:
+    if isinstance(node, list) and node:
+        if all(isinstance(item, list) for item in node) and not any(isinstance(cell, list | dict) for cell in node[0]):
+            named = not any(is_dated(str(cell)) or is_number(str(cell)) for cell in node[0])
+            yield _Table(keys, list(map(str, node[0])) if named else [], list(zip_longest(*node[named:])))
+        elif all(isinstance(item, dict) for item in node) and not _lists(node[0]):
+            yield _of_records(node, keys)
+        else:
+            for item in node:
+                yield from _tables(item, keys)
+    elif isinstance(node, dict) and node:
+        if is_dated(next(iter(node))) and all(isinstance(item, dict) for item in node.values()):
+            yield _of_records([{"": key} | item for key, item in node.items()], keys)
+        elif table := _of_columns(node, keys):
+            yield table
+        else:
+            for key, item in node.items():
+                for table in _tables(item, (*keys, key)):
+                    yield _with_names(table, node)
+
+
+def _of_records(records: list[dict[str, Any]], keys: tuple[str, ...]) -> _Table:
+    if any(isinstance(value, dict) for value in records[0].values()):
+        records = [dict(_flat(record, "")) for record in records]
+    names = list(dict.fromkeys(name for record in records[:SAMPLE] for name in record))
+    return _Table(keys, names, [[record.get(name) for record in records] for name in names])
+
+
+def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield from _flat(value, f"{prefix}{name} ") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _lists(node: Any, name: str = "") -> list[tuple[str, list[Any]]]:
+    """The lists of two or more items under a node, each with its key."""
+    if isinstance(node, dict):
+        return [found for key, item in node.items() for found in _lists(item, key)]
+    if isinstance(node, list) and node:
+        return [(name, node)] if len(node) > 1 else _lists(node[0], name)
+    return []
+
+
+def _of_columns(node: dict[str, Any], keys: tuple[str, ...]) -> _Table | None:
+    """Lists of equal length, or mappings from the same index."""
+    first = next(iter(node.values()))
+    indexed = isinstance(first, dict) and first and all(key.isdigit() or is_dated(key) for key in first)
+    if indexed and len(node) >= 4 and all(isinstance(item, dict) for item in node.values()):
+        columns = [[item.get(key) for key in first] for item in node.values()]
+        return _Table(keys, ["", *node], [list(first), *columns])
+    lists = [(name, cells) for name, cells in _lists(node) if not isinstance(cells[0], list | dict)]
+    longest = max((len(cells) for _, cells in lists), default=0)
+    lists = [(name, cells) for name, cells in lists if len(cells) == longest]
+    names = [name for name, _ in lists]
+    if len(set(names)) == len(names) >= _FEWEST_COLUMNS:
+        return _Table(keys, names, [cells for _, cells in lists])
+    return None
+
+
+def _with_names(table: _Table, parent: dict[str, Any]) -> _Table:
+    """Arrays may have their names, and their index, beside them."""
+    if table.names or not table.columns:
+        return table
+    for key in ("columns", "column_names", "fields", "header", "headers"):
+        if isinstance(names := parent.get(key), list) and len(names) == len(table.columns):
+            table = table._replace(names=list(map(str, names)))
+            if isinstance(index := parent.get("index"), list) and len(index) == len(table.columns[0]):
+                return _Table(table.keys, ["", *table.names], [index, *table.columns])
+    return table

@@ -1,0 +1,134 @@
+"""The way from a path to bars, and the record of what was understood on it."""
+
+import re
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from charset_normalizer import from_bytes
+
+from bot.config.schema import FileSettings
+from bot.errors import UserError
+from bot.feeds.admission import clock_slack
+from bot.feeds.files.columnar import KINDS, columnar_sheet
+from bot.feeds.files.delimited import delimited_sheet
+from bot.feeds.files.faults import FileError, option, quoted, reported
+from bot.feeds.files.layout import Layout, find_layout
+from bot.feeds.files.names import PRICES
+from bot.feeds.files.nested import is_json, json_sheet
+from bot.feeds.files.numbers import decimal_mark, is_plain
+from bot.feeds.files.resample import resample
+from bot.feeds.files.series import to_series
+from bot.feeds.files.sheet import Cells, Sheet
+from bot.feeds.files.stamps import Stamps, parse_stamps
+from bot.feeds.files.unpack import require_size, unpack
+from bot.feeds.files.values import NUMBERS, of_ticker, parse_values, to_bars
+from strategies.market.bars import Bars, iso
+from strategies.market.zones import zone
+from strategies.settings import duration_text
+
+_ZONE_IN_HEADER = re.compile(r"(?i)(?<![a-z])(?:(?:utc|gmt)(?: ?[-+][0-9:]+)?|[ecmp][sd]?t|[cew]es?t|msk|ist|jst)\b")
+
+
+class BarFile(NamedTuple):
+    bars: Bars
+    timeframe: int
+    timezone: str  # the zone that was applied, or that the file states its own
+    ticker: str | None  # if the file names its instrument
+    facts: dict[str, Any]  # how it was read
+
+
+def read_bars(
+    path: Path, timezone: str = "UTC", timeframe: int | None = None, settings: FileSettings | None = None
+) -> BarFile:
+    """`timezone` applies to times that name none. A `timeframe` that the bars do not have is an error."""
+    settings = settings or FileSettings()
+    with reported(path):
+        sheet = _open(path, settings.ticker)
+    with reported(path, sheet.unit):
+        layout = find_layout(sheet, settings)
+        decimal = _decimal(sheet, layout, settings)
+        facts = {"format": sheet.kind, **_columns(layout), "decimal": "comma" if decimal == "," else "dot"}
+        cells, ticker = of_ticker(_load(sheet, layout, decimal), layout, settings.ticker)
+        del sheet  # it holds the whole file
+        cells, values = parse_values(cells, layout, decimal)
+        stamps, lines, skipped = _stamps(cells, layout, timezone, settings), cells.lines, cells.skipped
+        del cells
+        pa.default_memory_pool().release_unused()
+        bars, widened = to_bars(values, lines, settings.widen)
+        del values
+
+        stamped = settings.stamped or ("close" if layout.at_close else "open")
+        series = to_series(bars, stamps, lines, timezone, stamped == "close", None if settings.resample else timeframe)
+        facts |= {"stamped": stamped, "order": series.order, "skipped_rows": skipped}
+        facts |= {"duplicates": series.duplicates, "widened": widened}
+        if settings.resample and settings.resample != series.timeframe:
+            facts["resampled_from"] = duration_text(series.timeframe)
+            series = resample(series, settings.resample, timezone)
+    if timeframe and timeframe != series.timeframe:
+        wanted = duration_text(timeframe)
+        fix = "" if timeframe % series.timeframe else f"; make them with {option('resample', wanted)}"
+        raise UserError(f"{path} holds {duration_text(series.timeframe)} bars, not {wanted}{fix}")
+    applied = timezone if stamps.offsets is None else "as the file states"
+    return BarFile(series.bars, series.timeframe, applied, ticker, facts)
+
+
+def refuse_future(path: Path, bars: Bars, timeframe: int) -> None:
+    if len(bars) and bars["time"][-1] + timeframe > time.time() + clock_slack(timeframe):
+        raise UserError(f"{path}: the bar of {iso(bars['time'][-1])} has not closed yet; check the file's time zone")
+
+
+def _open(path: Path, ticker: str | None) -> Sheet:
+    data = unpack(path)
+    if data[:4] in KINDS:
+        return columnar_sheet(data)
+    if (decoded := from_bytes(data).best()) is None:
+        raise FileError("it is not text, Parquet or Feather; export the bars as CSV")
+    text = decoded.output()
+    del data, decoded
+    if not text or text.isspace():
+        raise FileError("it is empty; export it again")
+    return json_sheet(text, ticker) if is_json(text) else delimited_sheet(text)
+
+
+def _decimal(sheet: Sheet, layout: Layout, settings: FileSettings) -> str:
+    if settings.decimal:
+        return "," if settings.decimal == "comma" else "."
+    prices, times = ({layout.roles.get(role) for role in roles} for roles in (PRICES, ("date", "time")))
+    cells = [(index in prices, cell) for row in sheet.sample for index, cell in enumerate(row) if index not in times]
+    return decimal_mark([cell for price, cell in cells if price], [cell for price, cell in cells if not price])
+
+
+def _load(sheet: Sheet, layout: Layout, decimal: str) -> Cells:
+    numbers = {index for role, index in layout.roles.items() if role in NUMBERS}
+    plain = {index for index in numbers if is_plain((row[index] for row in sheet.sample), decimal)}
+    texts = {index for role, index in layout.roles.items() if role not in NUMBERS or index not in plain}
+    cells = sheet.load(texts, plain, decimal)
+    require_size(rows=len(cells.lines))
+    return cells
+
+
+def _columns(layout: Layout) -> dict[str, Any]:
+    columns = {role: layout.label(index) for role, index in layout.roles.items()}
+    if "time" not in columns:
+        columns = {"time": columns.pop("date")} | columns
+    unused = [layout.label(index) for index in range(len(layout.header)) if index not in layout.roles.values()]
+    return {"columns": columns, "unused": unused}
+
+
+def _stamps(cells: Cells, layout: Layout, timezone: str, settings: FileSettings) -> Stamps:
+    """A zone may be named after each time, or in the header: Time (UTC), Gmt time, Date (EST)."""
+    dates, clocks = (cells.columns.get(layout.roles.get(role, -1)) for role in ("date", "time"))
+    stamps = parse_stamps(dates, clocks, cells.lines, settings.date_format)
+    headers = " ".join(layout.header[layout.roles[role]] for role in ("date", "time") if role in layout.roles)
+    name = stamps.zone or next(iter(_ZONE_IN_HEADER.findall(headers)), None)
+    if stamps.offsets is not None or name is None:
+        return stamps
+    if fixed := re.fullmatch(r"(?i)(utc|gmt)( ?[-+](0?[0-9]|1[0-4])(:[0-5][0-9])?)?", name):
+        return Stamps(stamps.local, np.full(len(stamps.local), zone(fixed[0]).shift))
+    if timezone == "UTC":
+        example = name if "/" in name else "ZONE"
+        raise FileError(f"its times are in {quoted(name)}; name that zone with {option('timezone', example)}")
+    return stamps

@@ -1,0 +1,68 @@
+"""A file's bytes, out of whatever they are compressed in. The first bytes say what that is, not the file's name."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from bot.feeds.files.faults import FileError
+
+MOST_BYTES, MOST_ROWS = 4 * 2**30, 50_000_000  # ten years of one-minute bars: 5.3 million rows, and about 350 MB
+_BLOCK, _FAIR_SAMPLE = 2**22, 2**26
+
+
+def require_size(size: float = 0, rows: int = 0) -> None:
+    if size > MOST_BYTES or rows > MOST_ROWS:
+        limit = f"{MOST_BYTES / 2**30:g} GiB unpacked, or {MOST_ROWS:,} rows"
+        raise FileError(f"it is too large: the limit is {limit}; export fewer years, or longer bars")
+
+
+def unpack(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            require_size(size := path.stat().st_size)
+            start = file.peek(4)
+            if opener := next((opener for magic, opener in _PACKINGS.items() if start.startswith(magic)), None):
+                return _drain(opener(file), lambda: file.tell() / size if size else 1)
+            return file.read() if size else _drain(file, lambda: 1)  # a pipe has no size
+    except (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise FileError(
+            getattr(error, "strerror", None) or f"it cannot be unpacked ({error}); fetch it again"
+        ) from None
+
+
+def _drain(stream: IO[bytes], share_read: Callable[[], float]) -> bytes:
+    """The whole size is projected from the part so far, so that a file far too large is refused early."""
+    whole = io.BytesIO()
+    while block := stream.read(_BLOCK):
+        whole.write(block)
+        require_size(whole.tell() / share_read() if whole.tell() >= _FAIR_SAMPLE else whole.tell())
+    return whole.getvalue()
+
+
+def _only_member(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+        raise FileError("it is a spreadsheet's workbook; save the sheet as CSV")
+    names = [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
+    names = [name for name in names if not name.lower().endswith((".txt", ".md", ".html"))] or names  # notes beside it
+    if len(names) != 1:
+        raise FileError(f"the archive holds {len(names)} files; unpack it, and name the one to read")
+    require_size(archive.getinfo(names[0]).file_size)
+    return archive.open(names[0])
+
+
+_PACKINGS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    b"PK\x03\x04": _only_member,
+}
