@@ -6,9 +6,9 @@ from typing import NamedTuple
 from strategies.settings import DAY
 
 _CLOCK = re.compile(
-    r"""(?: (?P<hour>\d\d?) (?: [:.h](?P<minute>\d\d) (?: [:.](?P<second>\d\d(?:[.,]\d+)?) )? | (?=\s*[ap]\.?m) )
+    r"""(?: (?P<hour>\d\d?) (?: [:.h](?P<minute>\d\d) (?: [:.](?P<second>\d\d(?:[.,]\d+)?) )? | (?=[ -]?[ap]\.?m) )
           | (?P<digits>\d{1,6}) )
-        \s* (?: (?P<half>[ap])\.?\s?m\b\.? )?
+        \s* (?: -?(?P<half>[ap])\.?\s?m\b\.? )?
         \s* (?P<utc>z|utc|gmt)? \s* (?: (?P<sign>[-+]) (?P<hours>\d\d?) :? (?P<minutes>[0-5]\d)? )?
         \s* (?: \(.*\) | \[.*\] | (?P<zone>[a-z][a-z_/]+) )?""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,

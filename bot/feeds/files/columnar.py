@@ -1,6 +1,7 @@
 """Parquet and Feather, whose columns have names and types already."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,22 +16,29 @@ KINDS = {b"PAR1": "Parquet", b"ARRO": "Feather"}  # by their first bytes
 
 def columnar_sheet(data: bytes) -> Sheet:
     kind = KINDS[data[:4]]
-    try:
+    with _readable(kind):
         table = _parquet(data) if kind == "Parquet" else _feather(data)
         table.validate(full=True)
         table = table.select([index for index, field in enumerate(table.schema) if not pa.types.is_nested(field.type)])
-        texts = (column[:SAMPLE].cast(pa.string()).to_pylist() for column in table.columns)
-        sample = [[cell or "" for cell in row] for row in zip(*texts, strict=True)]
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise FileError(f"it is not readable as {kind} ({str(error).strip()}); write it again") from None
+        heads = (column[:SAMPLE].cast(pa.string()).to_pylist() for column in table.columns)
+        sample = [[cell or "" for cell in row] for row in zip(*heads, strict=True)]
     if not sample:
         raise FileError("it holds no bars")
 
     def load(texts: Collection[int], numbers: Collection[int], _: str) -> Cells:
-        columns = {index: _plain(table.column(index), index not in texts) for index in {*texts, *numbers}}
+        with _readable(kind):
+            columns = {index: _plain(table.column(index), index not in texts) for index in {*texts, *numbers}}
         return Cells(columns, np.arange(len(table)) + 1)
 
     return Sheet(kind, "row", [table.column_names], sample, load)
+
+
+@contextmanager
+def _readable(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise FileError(f"it is not readable as {kind} ({str(error).strip()}); write it again") from None
 
 
 def _parquet(data: bytes) -> Any:

@@ -55,8 +55,9 @@ def decimal_mark(prices: list[str], others: list[str]) -> str:
 def parse_numbers(column: Column, decimal: str) -> tuple[Floats, Flags]:
     """The values, with NaN where there is none, and which of those cells held something other than a number."""
     wrong = np.zeros(len(column), np.bool_)
-    if column.type != pa.string():
+    if column.type == pa.float64() or pa.types.is_integer(column.type):
         return to_numpy(column, np.float64, np.nan), wrong
+    column = column.cast(pa.string())
     readable = matches(column, _PATTERNS[decimal].pattern)
     wrong[~readable] = matches(others := kept(column, ~readable), ".") & ~matches(others, NOTHING)
     text = kept(column, readable)

@@ -86,7 +86,7 @@ def _open(path: Path, ticker: str | None) -> Sheet:
         return columnar_sheet(data)
     if (decoded := from_bytes(data).best()) is None:
         raise FileError("it is not text, Parquet or Feather; export the bars as CSV")
-    text = decoded.output()
+    text = data if decoded.encoding == "ascii" else decoded.output()  # UTF-8, without a needless copy
     del data, decoded
     if not text or text.isspace():
         raise FileError("it is empty; export it again")

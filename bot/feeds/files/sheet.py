@@ -68,6 +68,6 @@ def matches(column: Column, pattern: str) -> Flags:
 
 def distinct(column: Column) -> tuple[list[str], NDArray[np.int32]]:
     """The different texts in the order of their appearance, and which of them each row has."""
-    coded = column.dictionary_encode(null_encoding="encode")
+    coded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
     texts = [(text or "").strip() for text in coded.chunks[-1].dictionary.to_pylist()]
     return texts, to_numpy(pa.chunked_array([chunk.indices for chunk in coded.chunks]), np.int32)

@@ -44,7 +44,7 @@ def parse_values(cells: Cells, layout: Layout, decimal: str) -> tuple[Cells, dic
         bad = wanted & (np.isnan(values[role]) if role in PRICES else wrong[role])
         if bad.any():
             row = int(bad.argmax())
-            cause, fix = f"the {role} ({layout.label(index)}) is missing", "correct or remove it"
+            cause, fix = f"the {role} is missing", "correct or remove it"
             if wrong[role][row]:
                 cause = f"the {role} {quoted(cells.columns[index][row].as_py())} is not a number"
                 fix = f"correct it, or see {option('columns')} and {option('decimal')}"

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from bot.config.schema import FileSettings
 from tests.helpers import ROOT, quick_keys, trending, write_bars
 from tests.servers import Daemon, habibot
 
@@ -62,6 +63,9 @@ def test_a_frozen_model_brings_its_settings_and_its_training_bars_are_called_in_
         (("--policy", "lstm"), "'mlp'"),
         (("--timezone", "Mars"), "unknown time zone"),
         (("--set", "timeframe=5m"), "15m bars, not 5m"),
+        (("--columns", "time,opn"), "file.columns: name each of"),
+        (("--date-format", "DD/MM"), "dmy, mdy or ymd"),
+        (("--resample", "20m"), "15m bars do not make 20m bars"),
         (("--model", "absent"), "habibot train"),
         (("--trades", "absent/trades.csv"), "cannot write"),
         (("-c", "absent.yaml"), "habibot init"),
@@ -78,7 +82,39 @@ def test_no_output_overwrites_an_input(file):
     before = file.read_bytes()
     habibot("backtest", file, *SMALL, "--trades", file, status=2)
     habibot("train", file, *SMALL, "--out", file, status=2)
+    habibot("bars", file, "--out", file, status=2)
     assert file.read_bytes() == before
+
+
+def test_bars_shows_what_was_understood_and_writes_it_clean(tmp_path):
+    file, out = tmp_path / "GBPUSD.csv", tmp_path / "clean.csv"
+    rows = [f"02.01.2024;{hour}:00;1,2701;1,27255;1,269;1,2712;7;12" for hour in (10, 11, 11, 12, 16)]
+    file.write_text("\n".join(["Datum;Zeit;Eröffnung;Hoch;Tief;Schluss;Volumen;Spread", *rows]), encoding="utf-8")
+    assert "line 2: the date '02.01.2024' could be" in habibot("bars", file, status=2).stderr
+    reading = "--date-format", "dmy", "--timezone", "broker", "--stamped", "close"
+    facts = json.loads(habibot("bars", file, *reading, "--json", "--out", out).stdout)
+    expected = {"bars": 4, "timeframe": "1h", "timezone": "broker", "point": 1e-5, "gaps": 1, "duplicates": 1}
+    assert expected.items() <= facts.items()
+    assert (facts["columns"]["close"], facts["assumptions"]["kind"]) == ("Schluss", "forex")
+    assert out.read_text().splitlines()[:2] == [
+        "time,open,high,low,close,volume,spread",
+        "2024-01-02T07:00:00Z,1.2701,1.27255,1.269,1.2712,7,12",
+    ]
+    assert "3h until 2024-01-02T13:00:00Z" in habibot("bars", file, *reading).stdout
+
+
+@pytest.mark.parametrize("command", ["bars", "backtest", "train", "replay"])
+def test_every_command_that_reads_bars_has_an_option_for_each_file_key(command):
+    offered = habibot(command, "--help").stdout
+    assert all(f"--{key.replace('_', '-')} " in offered for key in ("timezone", *FileSettings.model_fields))
+
+
+def test_reading_a_file_imports_no_pandas(file):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "bot", "bars", file], capture_output=True, cwd=ROOT
+    )
+    assert b" pyarrow\n" in done.stderr
+    assert b" pandas\n" not in done.stderr
 
 
 def test_init_writes_a_config_once(tmp_path):
@@ -105,8 +141,9 @@ def test_check_says_what_to_fix(mosquitto, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status", "-c", "config/habibot.yaml"]])
-def test_quick_commands_import_no_numba(arguments):
+def test_quick_commands_import_neither_numba_nor_arrow(arguments):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "bot", *arguments], capture_output=True, cwd=ROOT)
     assert done.returncode == 0
     assert b"typer" in done.stderr
     assert b" numba\n" not in done.stderr
+    assert b" pyarrow\n" not in done.stderr
