@@ -15,7 +15,7 @@ import pyarrow as pa
 from bot.feeds.files.faults import FileError
 
 MOST_BYTES, MOST_ROWS = 4 * 2**30, 50_000_000  # ten years of one-minute bars: 5.3 million rows, and about 350 MB
-_BLOCK, _FAIR_SAMPLE = 2**22, 2**26
+_BLOCK, _FAIR_SAMPLE, _TIGHTEST = 2**22, 2**26, 2000
 
 
 def require_size(size: float = 0, rows: int = 0) -> None:
@@ -30,20 +30,24 @@ def unpack(path: Path) -> bytes:
             require_size(size := path.stat().st_size)
             start = file.peek(4)
             if opener := next((opener for magic, opener in _PACKINGS.items() if start.startswith(magic)), None):
-                return _drain(opener(file), lambda: file.tell() / size if size else 1)
-            return file.read() if size else _drain(file, lambda: 1)  # a pipe has no size
+                return _drain(opener(file), file, size)
+            return file.read() if size else _drain(file, file, size)  # a pipe has no size
     except (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise FileError(
             getattr(error, "strerror", None) or f"it cannot be unpacked ({error}); fetch it again"
         ) from None
 
 
-def _drain(stream: IO[bytes], share_read: Callable[[], float]) -> bytes:
+def _drain(stream: IO[bytes], file: IO[bytes], size: int) -> bytes:
     """The whole size is projected from the part so far, so that a file far too large is refused early."""
     whole = io.BytesIO()
     while block := stream.read(_BLOCK):
         whole.write(block)
-        require_size(whole.tell() / share_read() if whole.tell() >= _FAIR_SAMPLE else whole.tell())
+        require_size(whole.tell())
+        if size and whole.tell() >= _FAIR_SAMPLE:
+            require_size(size * (ratio := whole.tell() / file.tell()))
+            if ratio > _TIGHTEST:
+                raise FileError(f"it unpacks to over {_TIGHTEST:,} times its size, which no file of bars does")
     return whole.getvalue()
 
 

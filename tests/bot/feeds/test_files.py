@@ -88,7 +88,7 @@ def test_spreadsheet_serials_and_epochs_that_change_their_unit(tmp_path):
         ("<DATE>\t<TIME>\t<OPEN>\t<HIGH>\t<LOW>\t<CLOSE>\t<VOL>\t<TICKVOL>", "{t:%F\t%T}\t{o}\t{h}\t{l}\t{c}\t0\t{v}"),
         ("Дата;Время;Откр.;Макс.;Мин.;Закрытие;Объем", "{t:%d.%m.%Y;%H:%M};{o};{h};{l};{c};{v}"),
         ("日期|开盘|收盘|最高|最低|成交量", ISO + "|{o}|{c}|{h}|{l}|{v}"),
-        ("Tarih,Şimdi,Açılış,Yüksek,Düşük,Hac.", ISO + ",{c},{o},{h},{l},{v}"),
+        ("Tarih,Şimdi,Açılış,Yüksek,Düşük,Hac.", ISO + ",{c},{o},{h},{l},{v}"),  # noqa: RUF001
         ("Date  Time  Open High Low Close Volume", " {t:%F  %T}   {o} {h} {l} {c} {v} "),
         ("Date,Adj Close,Prev Close,Close,High,Low,Open,Open Interest,Volume", ISO + ",9,9,{c},{h},{l},{o},9,{v}"),
         (",X.Open,X.High,X.Low,X.Close,X.Volume,X.Adjusted", ISO + ",{o},{h},{l},{c},{v},9"),
@@ -249,6 +249,7 @@ def test_compressed_files_are_read_up_to_the_limit(tmp_path, monkeypatch, pack):
 def test_a_file_that_would_unpack_past_the_limit_is_refused_from_its_start(tmp_path):
     member = gzip.compress(b"0" * 2**24)
     assert "too large" in refusal(tmp_path, member * 8 + b"never reached" * (len(member) * 40))
+    assert "times its size" in refusal(tmp_path, bz2.compress(b"0" * 2**22) * 20)
 
 
 def test_an_archive_of_several_files_is_refused(tmp_path):
