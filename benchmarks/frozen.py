@@ -14,25 +14,36 @@ from bot.research.backtest import backtest
 from bot.store.models import save_model
 from kernels.device import Device
 from strategies.market.bars import Bars
+from strategies.market.holdings import AccountState
 from strategies.model import Model, Provenance
+from strategies.policy import Block
 
 BARS, TRADES = 200_000, 7500
 FREE = {"spread": 0, "commission": "0%", "swap_long": "0%", "swap_short": "0%"}  # the peer models costs differently
 STRATEGY = Strategy.model_validate(
-    {"symbol": "X", "timeframe": "5m", "lots": 1000, "costs": FREE, "policy": {"hidden": [16, 16], "stop_atr": None}}
+    {
+        "symbol": "X",
+        "timeframe": "5m",
+        "lots": 1000,
+        "costs": FREE,
+        "policy": {"method": "search", "hidden": [16, 16], "stop_atr": None},
+    }
 )
 
 
 def model_trading(bars: Bars, trades: int) -> Model:
     """A random network whose output is scaled until it trades about this often."""
-    sizes, rng = np.array(STRATEGY.policy.sizes), np.random.default_rng(0)
+    policy = STRATEGY.policy
+    sizes, rng = np.array(policy.sizes), np.random.default_rng(0)
     layers = [rng.normal(0, 1, (after, before + 1)) for before, after in pairwise(sizes)]
     settings = STRATEGY.model_dump(mode="json", include={"timeframe", "hours", "policy"})
 
     def scaled(per_mille: int) -> Model:
         weights = np.concatenate([*(layer.ravel() for layer in layers[:-1]), layers[-1].ravel() * per_mille / 1000])
-        made = Provenance(STRATEGY.policy.fingerprint, settings, 0, 0, 0, 0.0, "cpu")
-        return Model({"sizes": sizes, "weights": weights.astype(np.float32)}, made)
+        made = Provenance(STRATEGY.policy.fingerprint, settings, 0, 0, 0, 0.0, 0.0, "cpu")
+        return Model(
+            {"sizes": sizes, "weights": weights.astype(np.float32), **policy.inputs.scaling([])._asdict()}, made
+        )
 
     return scaled(
         bisect_left(range(4000), trades, key=lambda scale: len(backtest(STRATEGY, bars, scaled(scale)).trades))
@@ -45,7 +56,8 @@ def run(_: Device, __: Path | None) -> None:
     model = model_trading(bars, TRADES)
     seconds, result = timed(lambda: backtest(STRATEGY, bars, model))
     with TemporaryDirectory() as name:
-        folder, targets = Path(name), STRATEGY.policy.build().targets(model.tensors, bars, result.market)
+        block = Block(bars, STRATEGY.policy.rows(bars), result.market, AccountState())
+        folder, targets = Path(name), STRATEGY.policy.build().targets(model.tensors, block)
         np.save(folder / "signals.npy", np.pad(targets["lots"], (len(bars) - len(targets), 0)))
         save_model(model, folder / "model")
         file, keys = write_bars(bars, folder / "X.csv"), ("--set", "lots=1000", "--set", f"costs={json.dumps(FREE)}")

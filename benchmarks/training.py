@@ -26,7 +26,7 @@ def run(device: Device, file: Path | None) -> None:
     scores = [model.provenance.score for model in models]
 
     rows = jax_search.rows_of(
-        build_tape(strategy.policy, bars, [Window(end + 1 - length, end + 1, 0) for end in ends], market)
+        build_tape(strategy.policy, bars, [Window(end + 1 - length, end + 1, 0) for end in ends], market)[0]
     )
     theirs, found = min(
         (timed(jax_search.searcher(rows, scan), repeats=1) for scan in (False, True)), key=lambda run: run[0]

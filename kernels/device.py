@@ -1,13 +1,18 @@
 """What a training needs from the hardware, and the choice of hardware."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from kernels.arrays import DeviceArray
+from kernels.matrix import Matrix, unchanged
 from kernels.tape import Tape
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 Scorer = Callable[[DeviceArray], DeviceArray]
 """Weights (windows, candidates, weights) in; totals (windows, candidates, [won, lost, buys, sells]) out."""
@@ -32,11 +37,26 @@ class Device(Protocol):
     def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
         """Call the portable `step(i, j, k, *args)` for every index of `shape`, in any order."""
 
+    def product(
+        self, a: Matrix, b: Matrix, out: Matrix, finish: Callable[..., float] = unchanged, *args: object
+    ) -> None:
+        """For each member m, set `out[i, j]` to the portable `finish((a @ b)[i, j], m, i, j, *args)`."""
+
+    def together(self, *works: Callable[[], object]) -> None:
+        """Launch pieces of work that do not depend on each other, and may overlap."""
+
+    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Run whole jobs, side by side where that pays, and only a few ahead of the reader."""
+
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A cheaper way to repeat `work`, which may only launch kernels on arrays that already exist."""
 
     def scorer(self, tape: Tape, sizes: tuple[int, ...], threshold: float, population: int) -> Scorer:
         """Prepare to score populations of networks with these layer sizes on each of the tape's windows."""
+
+
+def filled(device: Device, shape: tuple[int, ...], dtype: DTypeLike = np.float32, value: Any = 0) -> DeviceArray:
+    return device.put(np.full(shape, value, dtype))
 
 
 @cache

@@ -80,3 +80,24 @@ def macd(price: Floats, fast: int, slow: int, signal: int, memory: int) -> tuple
 
     main = _weighted_sum(np.ascontiguousarray(price), average(fast) - average(slow))
     return main[signal - 1 :], _total(main, signal) / signal
+
+
+def mean(values: Floats, period: int) -> Floats:
+    return _total(np.ascontiguousarray(values), period) / period
+
+
+@cpu_kernel
+def _mean_deviation(values: Floats, means: Floats, period: int) -> Floats:
+    out = np.zeros(len(means))
+    for k in range(period):
+        shifted = values[k:]
+        for i in range(len(out)):
+            out[i] += abs(shifted[i] - means[i])
+    return out / period
+
+
+def cci(price: Floats, period: int) -> Floats:
+    price, means = np.ascontiguousarray(price), mean(price, period)
+    deviation = _mean_deviation(price, means, period)
+    moving = deviation > 1e-12 * means  # on flat bars, what is left is the mean's rounding
+    return np.divide(price[period - 1 :] - means, 0.015 * deviation, out=np.zeros(len(means)), where=moving)

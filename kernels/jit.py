@@ -34,9 +34,13 @@ def cached(decorator: Callable[[Function], Any], config: Any, function: Function
         config.CACHE_DIR = before
 
 
-def cpu_kernel(function: Function) -> Function:
-    """Compile for the CPU. No fast-math: sums keep their order, so results do not depend on array lengths."""
-    return cast(Function, cached(numba.njit(cache=True, nogil=True, error_model="numpy"), numba.config, function))
+def cpu_kernel(function: Function, allocates: bool = True) -> Function:
+    """Compile for the CPU. No fast-math: sums keep their order, so results do not depend on array lengths.
+
+    A kernel that creates no array is spared the reference counts, which otherwise cost more than a small step does.
+    """
+    decorator = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=allocates)
+    return cast(Function, cached(decorator, numba.config, function))
 
 
 def portable(function: Function) -> Function:

@@ -18,6 +18,7 @@ class Provenance:
     last_bar: int
     seed: int
     score: float
+    promise: float
     device: str
 
     def to_json(self) -> str:

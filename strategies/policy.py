@@ -2,12 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
-from kernels.arrays import Records
+from kernels.arrays import Floats, Records, Singles
+from strategies.features.rows import Features, Inputs, Span
 from strategies.market.bars import Bars
+from strategies.market.holdings import AccountState
 from strategies.settings import Settings
 
 if TYPE_CHECKING:
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from strategies.market.market import Market
 
 FEWEST_ROWS = 100  # decisions to learn from
+STOP_PERIOD = 100  # of the ATR behind stops: long, so that one quiet hour does not pull them in
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 
 
@@ -26,13 +30,31 @@ class Window(NamedTuple):
     seed: int
 
 
+def batches(windows: Sequence[Window], most: int) -> list[Sequence[Window]]:
+    size = max(1, most)
+    return [windows[first : first + size] for first in range(0, len(windows), size)]
+
+
 class Fit(NamedTuple):
     tensors: Tensors
     score: float
+    promise: float = 0.0  # the gain a bar, in units of `Market.risk`, that validation makes safe to expect
 
 
 class Failure(NamedTuple):
     reason: str
+
+
+class Block(NamedTuple):
+    """Bars to decide on."""
+
+    bars: Bars  # with those that lead up to the first decision
+    rows: Singles  # the unscaled inputs of each decision
+    market: "Market"
+    account: AccountState  # as it stood before the first of them
+
+    def usual_move(self, period: int) -> Floats:
+        return self.market.usual_move(self.bars[-len(self.rows) - period :], period)
 
 
 class Policy(Protocol):
@@ -41,22 +63,32 @@ class Policy(Protocol):
     ) -> Iterator[Fit | Failure]:
         """One outcome for each window, in order. It depends on that window alone, not on those trained beside it."""
 
-    def targets(self, tensors: Tensors, bars: Bars, market: "Market") -> Records:
-        """A `TARGET` at the close of each bar that has its whole lookback among these bars."""
+    def targets(self, tensors: Tensors, block: Block) -> Records:
+        """A `TARGET` for each of the block's rows."""
 
 
 class PolicySettings(Settings):
     kind: str
+    features: Features
+    bars: Span
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.features, self.bars)
 
     @property
-    @abstractmethod
     def lookback(self) -> int:
         """The bars that one decision needs, its own included."""
+        return max(self.inputs.lookback, STOP_PERIOD + 1)
 
     @property
-    @abstractmethod
     def fingerprint(self) -> str:
         """The inputs, in order. A model serves only a policy with the fingerprint that it was trained under."""
+        return f"{self.kind} on {self.inputs}"
+
+    def rows(self, bars: Bars) -> Singles:
+        """The unscaled inputs of each bar that has its whole lookback among these."""
+        return self.inputs.rows(bars[self.lookback - self.inputs.lookback :])
 
     @abstractmethod
     def build(self) -> Policy: ...

@@ -54,3 +54,8 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 Duration = Annotated[int, Field(gt=0), BeforeValidator(parse_duration), PlainSerializer(duration_text)]
 Percent = Annotated[float, BeforeValidator(_parse_percent), PlainSerializer(percent_text)]
+
+
+def by_kind(value: object) -> object:
+    """A name alone is short for a section of that kind."""
+    return {"kind": value} if isinstance(value, str) else value

@@ -19,7 +19,7 @@ QUICK = {
     "symbol": "EURUSD",
     "timeframe": "15m",
     "lots": 0.1,
-    "policy": {"kind": "mlp", "search": {"population": 12, "evaluations": 120}},
+    "policy": {"kind": "mlp", "hidden": [1, 1], "search": {"population": 12, "evaluations": 120}},
     "training": {"window": 500, "every": "1d", "device": "cpu"},
 }
 
@@ -42,6 +42,15 @@ def quick_keys(**keys):
 def quick(**keys):
     """A strategy that trains in milliseconds."""
     return Strategy.model_validate(quick_keys(**keys))
+
+
+def fitting_keys(**keys):
+    """The same, by gradient."""
+    return merged(QUICK | {"policy": {"fit": {"steps": 100, "members": 2}}}, keys)
+
+
+def fitting(**keys):
+    return Strategy.model_validate(fitting_keys(**keys))
 
 
 def trending(count, seed=0, timeframe=900, end=None):

@@ -50,3 +50,25 @@ def stochastic(bars, t, period=5, slowing=3):
         span = bars[end - period + 1 : end + 1]
         above, width = above + bars["close"][end] - span["low"].min(), width + span["high"].max() - span["low"].min()
     return 100 * above / width if width else 100
+
+
+def zigzag(bars, depth, deviation, backstep):
+    """The pivots as a terminal would draw them after these bars, as (bar, side)."""
+    candidates = {}
+    for side, prices in ((1, bars["high"]), (-1, -bars["low"])):
+        candidates[side], last = set(), None
+        for t in range(depth - 1, len(bars)):
+            extreme = prices[t - depth + 1 : t + 1].max()
+            if extreme != last and extreme - prices[t] <= deviation:
+                candidates[side] -= {bar for bar in range(max(0, t - backstep), t) if prices[bar] < extreme}
+                candidates[side] |= {t} if prices[t] == extreme else set()
+            last = extreme
+    pivots = []
+    for t in range(len(bars)):
+        bar, side = pivots[-1] if pivots else (0, 0)
+        if turns := [other for other in (-1, 1) if other != side and t in candidates[other]]:
+            pivots.append((t, turns[0]))
+        elif side and t in candidates[side]:
+            prices = bars["high"] if side > 0 else -bars["low"]
+            pivots[-1] = (t if prices[t] > prices[bar] else bar), side
+    return pivots

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bot.config.schema import Strategy
-from bot.engine.account import close_out, follow
 from bot.engine.schedule import Schedule
 from bot.engine.state import Attempt, State
 from bot.engine.training import recipe
 from kernels.arrays import Floats, Records
 from kernels.records import TARGET, TRADE
+from strategies.market.account import close_out, follow
 from strategies.market.bars import NO_BARS, Bars
 from strategies.market.market import Market
 from strategies.model import Model
-from strategies.policy import Failure
+from strategies.policy import Block, Failure
 
 _LONGEST_BLOCK = 16_384  # keeps a block's features in cache, and memory level
 
@@ -115,8 +115,10 @@ class Engine:
         if self.market is None:
             return targets, np.empty(0, TRADE), np.zeros(len(bars))
         if self.model:
-            decided = self._policy.targets(self.model.tensors, history, self.market)
-            targets[len(targets) - len(decided) :] = decided
+            rows = self.strategy.policy.rows(history)
+            if len(rows):
+                block = Block(history, rows, self.market, state.account)
+                targets[-len(rows) :] = self._policy.targets(self.model.tensors, block)
         return targets, *follow(state.account, self.market, bars, previous or int(bars["time"][0]), targets)
 
     def _observe(self, first_bars: Bars) -> None:

@@ -25,7 +25,8 @@ def train(
         else:
             first, last = int(times[window.start]), int(times[window.stop - 1])
             yield Model(
-                fit.tensors, Provenance(fingerprint, settings, first, last, window.seed, fit.score, device.name)
+                fit.tensors,
+                Provenance(fingerprint, settings, first, last, window.seed, fit.score, fit.promise, device.name),
             )
 
 

@@ -44,8 +44,6 @@ class Report:
         self._metrics.trainings.labels(self._name, "ok" if isinstance(outcome, Model) else "failed").inc()
         if isinstance(outcome, Model):
             device, score = outcome.provenance.device, round(outcome.provenance.score, 2)
-            self._log.info(
-                "trained", model=outcome.name, device=device, in_sample_score=score, seconds=round(seconds, 2)
-            )
+            self._log.info("trained", model=outcome.name, device=device, score=score, seconds=round(seconds, 2))
         else:
             self._log.error("training failed", last_bar=iso(last_bar), cause=outcome.reason)

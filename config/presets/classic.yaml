@@ -4,6 +4,7 @@ hours: {start: "03:00", end: "12:00", timezone: broker}
 training: {window: 10000, every: 12h}
 policy:
   kind: mlp
+  method: search
   hidden: [1, 1]
   features: [shape, stochastic, rsi]
   bars: 3

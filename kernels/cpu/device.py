@@ -6,8 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from kernels.cpu.product import product
 from kernels.cpu.scoring import CpuScorer
-from kernels.cpu.threads import THREADS, share
+from kernels.cpu.threads import THREADS, ahead, share
 from kernels.jit import cpu_kernel, specialised
 
 
@@ -19,13 +20,15 @@ def _loop_over(step: Callable[..., None]) -> Callable[..., None]:
             for k in range(inner):
                 step(i, j, k, *args)
 
-    return cpu_kernel(specialised(loop, step))
+    return cpu_kernel(specialised(loop, step), allocates=False)
 
 
 class Cpu:
     name = "cpu"
-    batch_bytes = THREADS * 2**21  # the optimisers' state stays in cache, and progress shows often
+    batch_bytes = 2**21  # the optimisers' state stays in cache, and progress shows often
     scorer = CpuScorer
+    product = staticmethod(product)
+    map = staticmethod(ahead)
 
     def __init__(self, note: str = "") -> None:
         self.description = f"cpu, {THREADS} thread{'s' * (THREADS > 1)}" + (f" ({note})" if note else "")
@@ -38,6 +41,10 @@ class Cpu:
     def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
         loop, (outer, middle, inner) = _loop_over(step), shape
         share(lambda start, stop: loop(start, stop, middle, inner, args), outer * middle, nanoseconds_each=10 * inner)
+
+    def together(self, *works: Callable[[], object]) -> None:
+        for work in works:
+            work()
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         return work

@@ -1,8 +1,7 @@
 """The GPU as a device. All work goes to one stream, so that it can be recorded as a graph."""
 
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,14 +12,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from kernels.arrays import DeviceArray
 from kernels.cuda.graph import Graph
+from kernels.cuda.product import product
 from kernels.cuda.scoring import CudaScorer
+from kernels.device import Item, Result
 from kernels.jit import cached, portable, specialised
 from kernels.tape import Tape
 
 _BLOCK = 128
-_OLDEST = (7, 5)  # the first with the tensor-core product and the tanh that the kernels use
+_OLDEST = (8, 0)  # the first whose tensor cores multiply float32
 
-warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU under-utilization")
+config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # a search's bookkeeping steps are small by nature
 
 
 def grid_over(step: Callable[..., None]) -> Callable[..., None]:
@@ -50,6 +51,7 @@ class Cuda:
         self.description = f"cuda, {model}"
         self.batch_bytes = min(2**31, context.get_memory_info().free // 4)
         self.stream = cuda.stream()
+        self.recording: Graph | None = None
         probe = self.put(np.zeros(1))  # a driver alone proves little: the compiler may be missing or too new for it
         self.each(_mark, (1, 1, 1), probe)
         self.get(probe)
@@ -74,8 +76,20 @@ class Cuda:
         count = math.prod(shape)
         self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *shape[1:], args)
 
+    product = product
+
+    def together(self, *works: Callable[[], object]) -> None:
+        if self.recording:
+            self.recording.branch(works)
+        else:
+            for work in works:
+                work()
+
+    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return map(job, items)
+
     def record(self, work: Callable[[], object]) -> Graph:
-        return Graph(work, self.stream)
+        return Graph(work, self)
 
     def scorer(self, tape: Tape, sizes: tuple[int, ...], threshold: float, population: int) -> CudaScorer:
         return CudaScorer(self, tape, sizes, threshold, population)

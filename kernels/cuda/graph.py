@@ -1,11 +1,15 @@
 """Recorded launches. Replaying a graph costs microseconds; launching its kernels from Python, a millisecond."""
 
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 from numba import cuda
+
+if TYPE_CHECKING:
+    from kernels.cuda.device import Cuda
 
 
 def _checked(reply: tuple[Any, ...]) -> Any:
@@ -14,25 +18,71 @@ def _checked(reply: tuple[Any, ...]) -> Any:
     return reply[-1]
 
 
+def _launch(graph: Any, stream: Any) -> None:
+    _checked(driver.cuGraphLaunch(graph, stream))
+
+
 class Graph:
-    def __init__(self, work: Callable[[], object], stream: Any) -> None:
-        self._work, self._stream, self._graph = work, driver.CUstream(int(stream)), None
+    """The first call runs the work and then records it; later calls replay the record."""
+
+    def __init__(self, work: Callable[[], object], device: "Cuda") -> None:
+        self._work, self._device, self._stream = work, device, driver.CUstream(int(device.stream))
+        self._parts: list[Callable[[], object]] = []
+        self._capturing = self._interrupted = False
 
     def __call__(self) -> None:
-        if self._graph is None:
+        for part in self._parts:
+            part()
+        if self._parts:
+            return
+        self._device.recording = self
+        try:
             self._work()  # compiles and loads the kernels, which may not happen during a capture
-            self._capture()
-        else:
-            _checked(driver.cuGraphLaunch(self._graph, self._stream))
-
-    def _capture(self) -> None:
-        with cuda.defer_cleanup():  # nor may freeing memory
-            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            _checked(driver.cuStreamBeginCapture(self._stream, mode))
-            try:
+            with cuda.defer_cleanup():  # nor may freeing memory
+                self._begin()
                 self._work()
-            finally:
-                captured = _checked(driver.cuStreamEndCapture(self._stream))
-        self._graph = _checked(driver.cuGraphInstantiate(captured, 0))
+        finally:
+            self._device.recording = None
+            if self._capturing:
+                self._end()
+
+    def outside(self, call: Callable[[], object]) -> None:
+        """A call that cannot be captured, as CuPy's of cuBLAS cannot. It splits the graph in two."""
+        self._interrupted = True
+        if not self._capturing:
+            call()
+            return
+        self._end()
+        self._parts.append(call)
+        self._begin()
+
+    def branch(self, works: Sequence[Callable[[], object]]) -> None:
+        """Give each work its own branch of the graph. A graph that is split has none, and its kernels are large."""
+        device, trunk = self._device, self._device.stream
+        forks = self._capturing and not self._interrupted
+        streams = [cuda.stream() if forks and index else trunk for index in range(len(works))]
+        for stream in streams[1:]:
+            _after(trunk, stream)
+        for work, device.stream in zip(works, streams, strict=True):
+            work()
+        device.stream = trunk
+        for stream in streams[1:]:
+            _after(stream, trunk)
+
+    def _begin(self) -> None:
+        _checked(driver.cuStreamBeginCapture(self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        self._capturing = True
+
+    def _end(self) -> None:
+        self._capturing, captured = False, _checked(driver.cuStreamEndCapture(self._stream))
+        graph = _checked(driver.cuGraphInstantiate(captured, 0))
         _checked(driver.cuGraphDestroy(captured))
-        weakref.finalize(self, driver.cuGraphExecDestroy, self._graph).atexit = False
+        weakref.finalize(self, driver.cuGraphExecDestroy, graph).atexit = False
+        self._parts.append(partial(_launch, graph, self._stream))
+
+
+def _after(earlier: Any, later: Any) -> None:
+    if earlier is not later:
+        event = cuda.event(timing=False)
+        event.record(earlier)
+        event.wait(later)

@@ -9,7 +9,7 @@ from numba import float32, int32, uint64
 from numpy.typing import DTypeLike, NDArray
 
 from kernels.arrays import DeviceArray, Floats, Singles
-from kernels.device import Device
+from kernels.device import Device, filled
 from kernels.jit import portable
 from kernels.random import branch, normal, uniform
 
@@ -85,7 +85,7 @@ class Optimiser(ABC):
         self._prepare()
 
     def filled(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32, value: Any = 0) -> DeviceArray:
-        return self.device.put(np.full(shape, value, dtype))
+        return filled(self.device, shape, dtype, value)
 
     def ask(self) -> DeviceArray:
         """This generation's points: (searches, population, size)."""

@@ -8,11 +8,15 @@ import numpy as np
 
 from kernels.arrays import Flags, Floats, Integers
 from kernels.fills import Dealing, Rates
+from kernels.indicators import atr
 from strategies.market.bars import Bars
 from strategies.market.costs import TYPICAL, Typical, nights
 from strategies.market.instrument import infer_point
 from strategies.market.terms import Terms
 from strategies.settings import duration_text, percent_text
+
+RISK_BARS = 51
+_DEVIATIONS_A_RANGE = 0.7  # a random walk's close moves about this share of its true range
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,21 @@ class Market:
             return usual
         missing = np.ceil(usual / self.point) if self.terms.costs.spread is None else self.terms.costs.spread
         return np.where(bars["spread"] > 0, bars["spread"], missing) * self.point
+
+    def round_trip(self, bars: Bars) -> Floats:
+        """What opening and closing in each bar would cost, in price."""
+        slippage = self.terms.costs.slippage * (self.point or 0)
+        return self.spreads(bars) + 2 * slippage + 2 * self.costs.commission * bars["close"]
+
+    def usual_move(self, bars: Bars, period: int) -> Floats:
+        """The ATR of each bar but the first `period`, and at least the spread, which flat or very short bars are not."""
+        floor = np.maximum(self.spreads(bars[period:]), self.point or 0)
+        return np.maximum(atr(bars["high"], bars["low"], bars["close"], period), floor)
+
+    def risk(self, bars: Bars) -> Floats:
+        """The deviation of the position's profit in a bar, as known before it; for all but the first `RISK_BARS`."""
+        deviation = _DEVIATIONS_A_RANGE * self.usual_move(bars[:-1], RISK_BARS - 1)
+        return deviation * self.lots * self._conversion(bars["close"][RISK_BARS - 1 : -1])
 
     def dealing(self, bars: Bars, previous: int) -> Dealing:
         """The terms of each bar. `previous` is the time of the bar before the first."""

@@ -1,1 +1,1 @@
-"""A multilayer perceptron that reads the last few bars and says long, short or keep, after Andrey Dik."""
+"""A multilayer perceptron that reads the last few bars, trained by gradient or, after Andrey Dik, by search."""

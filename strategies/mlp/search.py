@@ -1,44 +1,56 @@
-"""Trains the MLP by population search, on many windows at once."""
+"""The MLP as published: one output that says long, short or keep, found by population search."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from kernels import objectives
-from kernels.arrays import DeviceArray
+from kernels.arrays import DeviceArray, Records, Singles
+from kernels.cpu.network import output_sums
 from kernels.device import Device, open_device
-from kernels.network import weight_count
+from kernels.network import edge, weight_count
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.tape import Tape
+from strategies.features.rows import Scaling
 from strategies.market.bars import Bars
 from strategies.market.market import Market
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.tape import build_tape
-from strategies.policy import FEWEST_ROWS, Failure, Fit, Window
+from strategies.mlp.targets import targets_of
+from strategies.policy import FEWEST_ROWS, Block, Failure, Fit, Tensors, Window, batches
 
 _MOST_WINDOWS = 16_384  # in one launch; CUDA's grid allows 65,535
 
 
-def search(
-    settings: MlpSettings, bars: Bars, windows: Sequence[Window], market: Market, device: Device
-) -> Iterator[Fit | Failure]:
-    if not windows:
-        return
-    size = min(_MOST_WINDOWS, max(1, device.batch_bytes // _bytes_a_window(settings, windows)))
-    for first in range(0, len(windows), size):
-        yield from _search_together(settings, bars, windows[first : first + size], market, device)
+class SearchedMlp:
+    def __init__(self, settings: MlpSettings) -> None:
+        self._settings = settings
+
+    def train(self, bars: Bars, windows: Sequence[Window], market: Market, device: Device) -> Iterator[Fit | Failure]:
+        settings, size = self._settings, 1  # windows share a tape only if they share its scaling
+        if windows and not settings.inputs.has_fitted_scale:
+            size = min(device.batch_bytes // _bytes_a_window(settings, windows), _MOST_WINDOWS)
+        job = partial(_search_together, settings, bars, market, device)
+        return chain.from_iterable(device.map(job, batches(windows, size)))
+
+    def targets(self, tensors: Tensors, block: Block) -> Records:
+        rows = Scaling(tensors["centre"], tensors["divisor"]).apply(block.rows)
+        sums, limit = output_sums(tensors["sizes"], tensors["weights"], rows), edge(self._settings.threshold or 0)
+        return targets_of(sums > np.float32(limit), sums < np.float32(-limit), self._settings, block)
 
 
 def _bytes_a_window(settings: MlpSettings, windows: Sequence[Window]) -> int:
     """The optimiser's copies of the population, two bits of signal a bar, and the bars that the window adds."""
-    candidate = 20 * weight_count(settings.sizes) + (windows[0].stop - windows[0].start) // 4
+    candidate = 20 * weight_count(settings.sizes) + max(window.stop - window.start for window in windows) // 4
     new_bars = (windows[-1].stop - windows[0].stop) // len(windows)
     return settings.search.population * candidate + new_bars * (100 + 12 * settings.sizes[0])
 
 
 def _judge(settings: MlpSettings, tape: Tape, device: Device, population: int) -> Callable[[DeviceArray], DeviceArray]:
     """A function from each window's candidates to their fitness."""
-    score, how = device.scorer(tape, settings.sizes, settings.threshold, population), settings.search
+    score, how = device.scorer(tape, settings.sizes, settings.threshold or 0, population), settings.search
     fitness, shape = device.put(np.zeros((len(tape.windows), population))), (len(tape.windows), 1, population)
 
     def judge(candidates: DeviceArray) -> DeviceArray:
@@ -52,9 +64,9 @@ def _judge(settings: MlpSettings, tape: Tape, device: Device, population: int) -
 
 
 def _search_together(
-    settings: MlpSettings, bars: Bars, windows: Sequence[Window], market: Market, device: Device
-) -> Iterator[Fit | Failure]:
-    how, tape = settings.search, build_tape(settings, bars, windows, market)
+    settings: MlpSettings, bars: Bars, market: Market, device: Device, windows: Sequence[Window]
+) -> list[Fit | Failure]:
+    how, (tape, scaling) = settings.search, build_tape(settings, bars, windows, market)
     seeds = np.array([window.seed for window in windows], np.uint64)
     bounds = Bounds(-how.weight_limit, how.weight_limit, how.weight_step or 0.0)
     optimiser = OPTIMISERS[how.optimiser](device, seeds, how.population, weight_count(settings.sizes), bounds)
@@ -62,10 +74,13 @@ def _search_together(
 
     # The GPU searches in float16. The score that we report comes from the arithmetic that will make the decisions.
     scores = _judge(settings, tape, open_device("cpu"), population=1)(winners[:, None])[:, 0]
-    for weights, score, (first, stop, _) in zip(winners, scores, tape.windows, strict=True):
-        if (rows := np.count_nonzero(~tape.closed[first:stop])) < FEWEST_ROWS:
-            yield Failure(f"only {rows} bars of the window lie in trading hours, and {FEWEST_ROWS} are needed")
-        elif not np.isfinite(score):
-            yield Failure("no candidate both bought and sold")
-        else:
-            yield Fit({"sizes": np.array(settings.sizes), "weights": weights}, float(score))
+    rows = [np.count_nonzero(~tape.closed[first:stop]) for first, stop, _ in tape.windows]
+    return [_outcome(settings, scaling, *each) for each in zip(winners, scores.tolist(), rows, strict=True)]
+
+
+def _outcome(settings: MlpSettings, scaling: Scaling, weights: Singles, score: float, rows: int) -> Fit | Failure:
+    if rows < FEWEST_ROWS:
+        return Failure(f"only {rows} bars of the window lie in trading hours, and {FEWEST_ROWS} are needed")
+    if not np.isfinite(score):
+        return Failure("no candidate both bought and sold")
+    return Fit({"sizes": np.array(settings.sizes), "weights": weights, **scaling._asdict()}, score)

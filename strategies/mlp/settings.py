@@ -1,20 +1,20 @@
 """The MLP's settings."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from kernels.network import weight_count
-from strategies.features import AnyFeature, Rsi, Shape, Stochastic, lookback
+from strategies.datasets.labels import NAMES, AnyLabels, Forward
+from strategies.features.rows import Span
 from strategies.policy import Policy, PolicySettings
-from strategies.settings import Settings
+from strategies.settings import Percent, Settings
 
-STOP_PERIOD = 100  # of the ATR behind the stop: long, so that one quiet hour does not pull the stop in
-_MOST_GENES = 200_000_000
+_MOST_WEIGHTS = 200_000_000
 
 
 class SearchSettings(Settings):
-    optimiser: Literal["cla", "ans", "amom", "poes", "cma"] = "cla"
+    optimiser: Literal["cla", "ans", "amom", "poes", "cma"] = "cma"
     objective: Literal["profit", "published"] = "profit"
     population: Annotated[int, Field(ge=4, le=16_384)] = 50
     evaluations: Annotated[int, Field(ge=4, le=10**9)] = 5000
@@ -31,36 +31,64 @@ class SearchSettings(Settings):
         return self
 
 
+class FitSettings(Settings):
+    labels: AnyLabels = Field(default_factory=Forward)
+    members: Annotated[int, Field(ge=1, le=64)] = 5
+    validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.2
+    kohonen: Annotated[Percent, Field(gt=0, le=1)] | None = None  # the share of training rows that sampling keeps
+    encoding: Literal["steps", "plain"] = "steps"
+    linear: bool = True  # a linear model beside each network
+    steps: Annotated[int, Field(ge=1, le=10**7)] = 1000
+    patience: Annotated[int, Field(ge=1)] = 6
+    batch: Annotated[int, Field(ge=1, le=65_536)] = 256
+    rate: PositiveFloat = 0.005
+    sparsity: NonNegativeFloat = 0.0025
+    decay: NonNegativeFloat = 0.0003
+
+
+_DEFAULTS: dict[object, dict[str, Any]] = {
+    "fit": {"hidden": [16], "features": ["shape", "candle", "averages"], "threshold": None},
+    "search": {"hidden": [4], "features": ["shape", "stochastic", "rsi"], "threshold": 0.5},
+}
+
+
 class MlpSettings(PolicySettings):
     kind: Literal["mlp"] = "mlp"
-    hidden: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=16)] = (1, 1)
-    features: Annotated[tuple[AnyFeature, ...], Field(min_length=1, max_length=64)] = Field(
-        default_factory=lambda: (Shape(), Stochastic(), Rsi())
-    )
-    bars: Annotated[int, Field(ge=1, le=500)] = 3
-    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    method: Literal["fit", "search"] = "fit"
+    hidden: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=16)]
+    bars: Span = 3
+    threshold: Annotated[float, Field(ge=0, lt=1)] | None
     stop_atr: PositiveFloat | None = 10
+    fit: FitSettings = Field(default_factory=FitSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self.bars * sum(feature.width for feature in self.features), *self.hidden, 1
-
-    @property
-    def lookback(self) -> int:
-        return max(lookback(self.features, self.bars), STOP_PERIOD + 1)
+        if self.method == "search":
+            return self.inputs.width, *self.hidden, 1
+        return self.inputs.width * (2 if self.fit.encoding == "steps" else 1), *self.hidden, len(NAMES)
 
     @property
     def fingerprint(self) -> str:
-        return f"mlp on {self.bars} bars of {', '.join(map(str, self.features))}"
+        return f"{super().fingerprint} by {self.method}"
 
     def build(self) -> Policy:
-        from strategies.mlp.policy import Mlp
+        from strategies.mlp.fit import FittedMlp
+        from strategies.mlp.search import SearchedMlp
 
-        return Mlp(self)
+        return FittedMlp(self) if self.method == "fit" else SearchedMlp(self)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_method(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        method = keys.get("method", "search" if "search" in keys and "fit" not in keys else "fit")
+        return {"method": method, **_DEFAULTS["search" if method == "search" else "fit"], **keys}
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
-        if (genes := weight_count(self.sizes) * self.search.population) > _MOST_GENES:
-            raise ValueError(f"weights × population is {genes:,}, and the limit is {_MOST_GENES:,}; lower one of them")
+        copies = self.search.population if self.method == "search" else self.fit.members
+        if (total := weight_count(self.sizes) * copies) > _MOST_WEIGHTS:
+            raise ValueError(f"{copies} networks hold {total:,} weights, and the limit is {_MOST_WEIGHTS:,}")
         return self

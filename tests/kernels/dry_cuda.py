@@ -11,7 +11,7 @@ from kernels.cuda.device import Cuda
 
 
 class DryCuda(Cuda):
-    stream = None
+    stream = recording = None
 
     def __init__(self, capability=(9, 0)):
         self.capability, self.ptx = capability, {}

@@ -14,19 +14,27 @@ from numba.extending import overload
 from kernels import objectives
 from kernels.cuda import segments
 from kernels.cuda.fragments import input_fragments, layout
+from kernels.cuda.product import finisher
 from kernels.cuda.scoring import arrange
 from kernels.device import open_device
+from kernels.kohonen import train_map
+from kernels.learning.adam import Tuning
+from kernels.learning.layers import leaky
+from kernels.learning.regression import Recipe, Regression
+from kernels.learning.stack import Stack
+from kernels.matrix import Matrix
 from kernels.network import weight_count
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.tape import TILE, WORD
 from tests import reference
 from tests.kernels.dry_cuda import DryCuda
 from tests.kernels.tapes import problem
+from tests.kernels.test_learning import samples
 
 overload(cuda.ffs, target="cpu")(lambda mask: lambda mask: trailing_zeros(mask) + 1)
 
 
-@pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
+@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
 def test_scoring_compiles_for_tensor_cores(capability):
     gpu = DryCuda(capability)
     for sizes in [(18, 1, 1, 1), (18, 64, 32, 1), (160, 7, 5, 3, 1), (18, 512, 256, 1)]:
@@ -47,6 +55,17 @@ def test_every_optimiser_and_objective_compiles():
     gpu.each(objectives.profit, (1, 1, 4), totals, fitness)
     gpu.each(objectives.published, (1, 1, 4), totals, fitness, 1.0)
     assert all(any(f"_{name}_" in kernel for kernel in gpu.ptx) for name in (*OPTIMISERS, "objectives"))
+
+
+def test_fitting_and_the_kohonen_map_compile():
+    gpu, rows = DryCuda(), np.ones((200, 3), np.float32)
+    gpu.get, gpu.record = np.copy, lambda work: work
+    recipe = Recipe((Stack((6, 4, 2)), Stack((6, 2))), (Tuning(0.1, sparsity=0.1),) * 2, batch=8, steps=1, patience=1)
+    Regression(gpu, samples(rows, rows[:, :2]), recipe).fit()
+    train_map(gpu, rows, (2, 2), seed=0)
+    gpu.compiled(finisher, leaky)[1, 1](Matrix.of(rows[None]), ())
+    assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 4
+    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__gather", "apply_"))
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=4), st.integers(0, 999))

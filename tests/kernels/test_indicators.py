@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernels import indicators
-from strategies.features import Rsi
+from strategies.features.oscillators import Rsi
 from tests import reference
 from tests.helpers import shared, trending
 

@@ -6,9 +6,9 @@ import pytest
 from bot.engine.training import train
 from bot.research.backtest import backtest
 from kernels.optimisers import OPTIMISERS
-from strategies.features import input_rows
+from strategies.market.holdings import AccountState
 from strategies.mlp.settings import SearchSettings
-from strategies.policy import Failure
+from strategies.policy import Block, Failure
 from tests import reference
 from tests.helpers import market_of, model_of, quick, trending
 
@@ -58,10 +58,10 @@ def test_the_settings_offer_every_optimiser():
 def test_targets_follow_the_threshold():
     strategy, bars = quick(policy={"hidden": [], "threshold": 0.5}), trending(600)
     settings, weights = strategy.policy, np.random.default_rng(1).uniform(-2, 2, 19).astype(np.float32)
-    targets = settings.build().targets(
-        {"sizes": np.array([18, 1]), "weights": weights}, bars, market_of(strategy, bars)
-    )
-    outputs = reference.outputs((18, 1), weights, input_rows(settings.features, 3, bars))
+    scaling, rows = settings.inputs.scaling([]), settings.rows(bars)
+    tensors = {"sizes": np.array([18, 1]), "weights": weights, **scaling._asdict()}
+    targets = settings.build().targets(tensors, Block(bars, rows, market_of(strategy, bars), AccountState()))
+    outputs = reference.outputs((18, 1), weights, scaling.apply(rows))
     assert (targets["keep"] == (np.abs(outputs) <= 0.5)).all()
     assert (targets["lots"] == 0.1 * np.sign(outputs) * ~targets["keep"]).all()
     assert set(targets["lots"]) == {-0.1, 0, 0.1}

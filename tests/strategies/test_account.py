@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.engine.account import close_out, follow
-from bot.engine.state import AccountState
 from bot.engine.trade import trades_of
 from kernels.records import TARGET
+from strategies.market.account import close_out, follow
 from strategies.market.bars import BAR
+from strategies.market.holdings import AccountState
 from strategies.market.market import Market
 from tests.helpers import at, quick, trending
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bot.engine.state import AccountState, Position, Target
 from kernels.arrays import Floats, Records
 from kernels.fills import close_at_end, trade_bars
 from kernels.records import POSITION, TARGET, TRADE
 from strategies.market.bars import Bars
+from strategies.market.holdings import AccountState, Position, Target
 from strategies.market.market import Market
 
 

@@ -1,0 +1,73 @@
+"""Dense layers for decisions. Each row is summed in a fixed order whatever its neighbours, which BLAS does not promise."""
+
+from typing import Any
+
+import numpy as np
+from numba import float32, uintp
+
+from kernels.arrays import Integers, Singles
+from kernels.cpu.lanes import ROWS, load, multiply_add, store
+from kernels.jit import cpu_kernel, portable, where
+from kernels.learning.stack import LEAK, SPARE, Stack
+
+_BLOCK = 64  # rows that go through all the layers together
+
+
+@portable
+def pitch(width: int) -> int:
+    """The distance between rows of scratch: whole vectors are stored, and what lies past `width` is never read."""
+    return (width + SPARE - 1) // SPARE * SPARE
+
+
+@portable
+def _leaky(total: Any, leak: float) -> Any:
+    return where(total > 0, total, total * leak)
+
+
+@portable
+def dense(layer: Integers, weights: Singles, rows: int, source: Singles, step: int, out: Singles, leak: float) -> None:
+    """A lane for each neuron, four rows at a time. `source` has a row every `step` values; a `leak` of 1 is linear."""
+    start, inputs, neurons, last = layer[0], layer[1], layer[2], rows - 1
+    for n in range(0, neurons, ROWS):
+        for row in range(0, rows, 4):
+            second, third, fourth = min(row + 1, last), min(row + 2, last), min(row + 3, last)
+            a = b = c = d = load(weights, start + inputs * neurons + n)
+            for k in range(inputs):
+                w = load(weights, start + k * neurons + n)
+                a = multiply_add(w, source[uintp(row * step + k)], a)
+                b = multiply_add(w, source[uintp(second * step + k)], b)
+                c = multiply_add(w, source[uintp(third * step + k)], c)
+                d = multiply_add(w, source[uintp(fourth * step + k)], d)
+            store(out, row * pitch(neurons) + n, _leaky(a, leak))
+            store(out, second * pitch(neurons) + n, _leaky(b, leak))
+            store(out, third * pitch(neurons) + n, _leaky(c, leak))
+            store(out, fourth * pitch(neurons) + n, _leaky(d, leak))
+
+
+@cpu_kernel
+def run_stack(table: Integers, weights: Singles, rows: int, source: Singles, step: int, scratch: Singles) -> Singles:
+    """The outputs, a row every `pitch` values, in one of the two rows of `scratch`."""
+    for index in range(len(table)):
+        out = scratch[index % 2]
+        dense(table[index], weights, rows, source, step, out, LEAK if index + 1 < len(table) else float32(1))
+        source, step = out, pitch(table[index, 2])
+    return source
+
+
+@cpu_kernel
+def _add_outputs(table: Integers, weights: Singles, inputs: Singles, out: Singles) -> None:
+    scratch = np.empty((2, _BLOCK * pitch(table[:, 2].max())), np.float32)
+    for first in range(0, len(inputs), _BLOCK):
+        block = inputs[first : first + _BLOCK]
+        for member in weights:
+            results = run_stack(table, member, len(block), block.ravel(), block.shape[1], scratch)
+            for row in range(len(block)):
+                for k in range(out.shape[1]):
+                    out[first + row, k] += results[row * pitch(out.shape[1]) + k]
+
+
+def summed_outputs(stack: Stack, weights: Singles, inputs: Singles) -> Singles:
+    """For each row of inputs, the sum over members of their outputs. `weights` has a row for each member."""
+    out = np.zeros((len(inputs), stack.sizes[-1]), np.float32)
+    _add_outputs(stack.table, weights, np.ascontiguousarray(inputs), out)
+    return out

@@ -1,0 +1,112 @@
+"""Kohonen's self-organising map in its batch form: every epoch moves each cell to the mean of the rows around it."""
+
+import math
+
+import numpy as np
+from numba import float32
+
+from kernels.arrays import DeviceArray, Floats, Integers, Singles
+from kernels.device import Device, filled
+from kernels.jit import portable
+from kernels.matrix import Matrix
+
+_ORDERING_EPOCHS, _MOST_EPOCHS = 12, 40
+_SCORES = {"cpu": 2**17, "cuda": 2**24}  # at a time: within a core's cache, or enough to fill a GPU
+
+
+def grid_for(cells: int) -> tuple[int, int]:
+    """The fullest grid of at most this many cells that is no more than three times as long as wide."""
+    sides = range(math.isqrt(cells), math.isqrt(cells // 3), -1)
+    return max(((side, cells // side) for side in sides), key=math.prod, default=(1, cells))
+
+
+def as_layer(cells: Singles) -> Singles:
+    """Weights and bias under which the nearest cell scores highest: |x - w|² is |x|² - 2 × the score."""
+    return np.vstack([cells.T, -0.5 * (cells**2).sum(axis=1)]).astype(np.float32)
+
+
+@portable
+def _best(_: int, __: int, i: int, scores: DeviceArray, first: int, nearest: DeviceArray, best: DeviceArray) -> None:
+    cell, top = 0, scores[0, i, 0]
+    for other in range(scores.shape[2]):
+        if scores[0, i, other] > top:
+            cell, top = other, scores[0, i, other]
+    nearest[first + i], best[first + i] = cell, top
+
+
+@portable
+def _gather(
+    _: int, cell: int, d: int, rows: DeviceArray, order: DeviceArray, bounds: DeviceArray, sums: DeviceArray
+) -> None:
+    total = float32(0)
+    for index in range(bounds[cell], bounds[cell + 1]):
+        total += rows[0, order[np.uint64(index)], d]
+    sums[0, cell, d] = total
+
+
+class _Rows:
+    """Rows on the device, each followed by a 1 that both takes a cell's bias and counts the row."""
+
+    def __init__(self, device: Device, rows: Singles, cells: int) -> None:
+        self._device, self._cells, self._squares = device, cells, (rows**2).sum(axis=1)
+        self._rows = device.put(np.column_stack([rows, np.ones(len(rows), np.float32)])[None])
+        self._scores = filled(device, (1, min(len(rows), max(1, _SCORES[device.name] // cells)), cells))
+        self._nearest, self._best = filled(device, (len(rows),), np.int32), filled(device, (len(rows),))
+
+    def nearest(self, cells: Singles) -> tuple[Integers, Singles]:
+        device, layer, rows = self._device, Matrix.of(self._device.put(as_layer(cells)[None])), Matrix.of(self._rows)
+        for first in range(0, rows.rows, self._scores.shape[1]):
+            count = min(self._scores.shape[1], rows.rows - first)
+            part = rows._replace(start=first * rows.row_step, rows=count)
+            device.product(part, layer, Matrix.of(self._scores)._replace(rows=count))
+            device.each(_best, (1, 1, count), self._scores, first, self._nearest, self._best)
+        return device.get(self._nearest), np.sqrt(np.maximum(self._squares - 2 * device.get(self._best), 0))
+
+    def sums(self, nearest: Integers) -> Singles:
+        """For each cell, the sum of its rows and then their number."""
+        device, order = self._device, np.argsort(nearest, kind="stable")
+        bounds, sums = (
+            nearest[order].searchsorted(np.arange(self._cells + 1)),
+            filled(device, (1, self._cells, self._rows.shape[2])),
+        )
+        device.each(_gather, sums.shape, self._rows, device.put(order.astype(np.uint32)), device.put(bounds), sums)
+        return device.get(sums)[0]
+
+
+def nearest_cells(device: Device, cells: Singles, rows: Singles) -> tuple[Integers, Singles]:
+    """Each row's cell, and its distance from it."""
+    return _Rows(device, rows, len(cells)).nearest(cells)
+
+
+def train_map(device: Device, rows: Singles, grid: tuple[int, int], seed: int) -> Singles:
+    """The cells, row by row of the grid. The radius falls to nothing, and then the cells move until they stand still."""
+    data, count = _Rows(device, rows, math.prod(grid)), math.prod(grid)
+    cells = (rows.mean(axis=0) + np.random.default_rng(seed).normal(0, 0.01, (count, rows.shape[1]))).astype(np.float32)
+    for radius in np.geomspace(max(grid) / 3, 0.4, _ORDERING_EPOCHS):
+        sums = data.sums(data.nearest(cells)[0]).reshape(*grid, -1)
+        down, across = (_bell(side, radius) for side in grid)
+        cells = _means(cells, np.tensordot(down, across @ sums, 1).reshape(count, -1))
+    before = None
+    for _ in range(_MOST_EPOCHS - _ORDERING_EPOCHS):
+        nearest, distances = data.nearest(cells)
+        if before is not None and np.mean(nearest != before) < 0.002:
+            break
+        before = nearest.copy()
+        cells = _means(cells, data.sums(_with_no_cell_idle(nearest, distances, count)))
+    return cells
+
+
+def _bell(side: int, radius: float) -> Floats:
+    return np.exp(-0.5 * ((np.arange(side)[:, None] - np.arange(side)) / radius) ** 2)
+
+
+def _means(cells: Singles, sums: Floats | Singles) -> Singles:
+    return np.divide(sums[:, :-1], sums[:, -1:], out=cells.copy(), where=sums[:, -1:] > 1e-30, casting="unsafe")
+
+
+def _with_no_cell_idle(nearest: Integers, distances: Singles, count: int) -> Integers:
+    """A cell that the grid left between clusters would never win again. Each takes one of the worst served rows."""
+    idle, order = np.flatnonzero(np.bincount(nearest, minlength=count) == 0), np.argsort(distances, kind="stable")
+    spare = np.delete(order, np.unique(nearest[order], return_index=True)[1])[::-1][: len(idle)]  # each cell keeps one
+    nearest[spare] = idle[: len(spare)]
+    return nearest

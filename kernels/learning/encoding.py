@@ -1,0 +1,33 @@
+"""How a fitted network sees an input. The same formula serves training on either device and every decision."""
+
+import numpy as np
+from numba import float32
+
+from kernels.arrays import Singles
+from kernels.jit import cpu_kernel, portable
+
+_LIMIT, _STEEPNESS = np.float32(3), np.float32(4)
+
+
+@portable
+def level(raw: float, centre: float, divisor: float) -> float:
+    """Scaled, and clipped so that no outlier can dominate."""
+    return min(max((raw - centre) / divisor, -_LIMIT), _LIMIT)
+
+
+@portable
+def step(level: float) -> float:
+    """Above or below the centre. Smooth networks learn sharp rules badly; this gives them what a tree's split has."""
+    return min(max(_STEEPNESS * level, float32(-1)), float32(1))
+
+
+@cpu_kernel
+def encode(rows: Singles, centre: Singles, divisor: Singles, steps: bool) -> Singles:
+    count, width = rows.shape
+    out = np.empty((count, width * (1 + steps)), np.float32)
+    for i in range(count):
+        for j in range(width):
+            out[i, j] = level(rows[i, j], centre[j], divisor[j])
+            if steps:
+                out[i, width + j] = step(out[i, j])
+    return out

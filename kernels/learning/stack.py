@@ -1,0 +1,50 @@
+"""The shape of a stack of dense layers, with leaky ReLU between them and a linear output.
+
+A layer's weights are a matrix with a row for each input and then one for the bias, whose input is always 1.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from kernels.arrays import Integers, Singles
+
+LEAK = np.float32(0.01)
+SPARE = 32  # values after the last layer, so that a whole vector can be loaded from anywhere
+
+
+def padded(width: int) -> int:
+    """The values in a row that holds `width` of them and the 1. cuBLAS is at its best on multiples of four."""
+    return (width + 4) // 4 * 4
+
+
+@dataclass(frozen=True)
+class Stack:
+    sizes: tuple[int, ...]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *accumulate(padded(inputs) * outputs for inputs, outputs in pairwise(self.sizes))]
+
+    @property
+    def size(self) -> int:
+        return self.starts[-1] + SPARE
+
+    @cached_property
+    def table(self) -> Integers:
+        """For kernels: each layer's start, inputs and outputs."""
+        return np.column_stack([self.starts[:-1], self.sizes[:-1], self.sizes[1:]])
+
+    def layers(self, weights: Singles) -> list[Singles]:
+        """Views of each layer's (inputs + 1, outputs)."""
+        return [weights[at : at + (inputs + 1) * outputs].reshape(-1, outputs) for at, inputs, outputs in self.table]
+
+    def initial(self, rng: np.random.Generator, last_gain: float = 0.1) -> Singles:
+        """A small last layer makes a new network say next to nothing."""
+        weights = np.zeros(self.size, np.float32)
+        for layer in (layers := self.layers(weights)):
+            layer[:-1] = rng.normal(0, (len(layer) - 1) ** -0.5, layer[:-1].shape)
+        layers[-1] *= last_gain
+        return weights

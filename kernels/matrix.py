@@ -1,0 +1,39 @@
+"""A matrix for each member of a batch, as a view into flat rows of float32, so that parts and transposes are free."""
+
+from typing import NamedTuple
+
+from numba import uint64
+
+from kernels.arrays import DeviceArray
+from kernels.jit import portable
+
+
+class Matrix(NamedTuple):
+    data: DeviceArray  # (members, values)
+    start: int
+    rows: int
+    columns: int
+    row_step: int
+    column_step: int
+
+    @classmethod
+    def of(cls, array: DeviceArray, columns: int | None = None) -> "Matrix":
+        """The first columns of a contiguous (members, rows, width) array."""
+        members, rows, width = array.shape
+        return cls(array.reshape(members, rows * width), 0, rows, columns or width, width, 1)
+
+    @property
+    def transposed(self) -> "Matrix":
+        return Matrix(self.data, self.start, self.columns, self.rows, self.column_step, self.row_step)
+
+
+@portable
+def place(matrix: Matrix, i: int, j: int) -> int:
+    """Where an element of a matrix that is not transposed lies in its member's data."""
+    return uint64(matrix.start + i * matrix.row_step + j)
+
+
+@portable
+def unchanged(value: float, m: int, i: int, j: int) -> float:
+    """The finish of a plain product."""
+    return value

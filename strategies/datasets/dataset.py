@@ -1,0 +1,58 @@
+"""Sets of labelled rows, split by time so that no set knows anything of the bars of a later one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from kernels.arrays import Floats, Integers, Singles
+from kernels.device import Device
+from strategies.datasets.labels import Labels
+from strategies.datasets.sampling import Entropies, cells_of, choose, entropies
+from strategies.features.rows import Inputs, Scaling
+from strategies.market.bars import Bars
+
+_CHUNK = 32_768  # bars at a time, so that memory does not grow with their number times the row's width
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows are named by the index of their last bar, and computed when they are asked for."""
+
+    bars: Bars
+    inputs: Inputs
+    labels: Labels
+
+    def split(self, shares: Sequence[float]) -> list[Integers]:
+        """The bars are cut in these proportions. A row whose label is settled only in a later period is dropped."""
+        first = self.inputs.lookback - 1
+        cuts = first + np.cumsum([0, *shares]) * max(0, len(self.bars) - first) // sum(shares)
+        return [np.arange(start, self.labels.known.searchsorted(stop)) for start, stop in pairwise(cuts.astype(int))]
+
+    def blocks(self, rows: Integers) -> Iterator[tuple[Integers, Singles]]:
+        """These ascending rows a block at a time, with their unscaled inputs."""
+        for block in np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1):
+            yield (
+                block,
+                self.inputs.rows(self.bars[block[0] + 1 - self.inputs.lookback : block[-1] + 1])[block - block[0]],
+            )
+
+    def targets(self, rows: Integers) -> Floats:
+        some = Labels(self.labels.distance[rows], self.labels.known[rows])
+        return np.column_stack([some.direction, some.distance])
+
+    def scaling(self, training: Integers) -> Scaling:
+        return self.inputs.scaling(values for _, values in self.blocks(training))
+
+    def sampled(self, training: Integers, share: float, device: Device, seed: int) -> tuple[Integers, Entropies]:
+        """The part of the training rows that Kohonen sampling keeps."""
+
+        def rows_at(indices: Integers) -> Singles:
+            blocks = self.blocks(training[indices])
+            return np.concatenate(
+                [np.hstack([values, self.targets(rows)], dtype=np.float32) for rows, values in blocks]
+            )
+
+        cells = cells_of(len(training), rows_at, device, seed)
+        return training[choose(cells, share, seed)], entropies(cells)

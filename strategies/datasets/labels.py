@@ -1,0 +1,56 @@
+"""What a row should have foretold: a direction (±1) and a distance in price. A label is known only some bars later."""
+
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator, Field, NonNegativeFloat
+
+from kernels.arrays import Floats, Integers
+from strategies.market.bars import Bars
+from strategies.settings import Settings, by_kind
+
+NAMES = "direction", "distance"
+
+
+class Labels(NamedTuple):
+    """For the first bars of a series, as far as its bars settle them."""
+
+    distance: Floats
+    known: Integers  # the last bar that each label depends on; it never falls
+
+    @property
+    def direction(self) -> Floats:
+        return np.where(self.distance < 0, -1.0, 1.0)
+
+
+class Forward(Settings):
+    """From the close to the close `horizon` bars later."""
+
+    kind: Literal["forward"] = "forward"
+    horizon: Annotated[int, Field(ge=1, le=10_000)] = 1
+
+    def of(self, bars: Bars, point: float) -> Labels:
+        distance = bars["close"][self.horizon :] - bars["close"][: -self.horizon]
+        return Labels(distance, np.arange(len(distance)) + self.horizon)
+
+
+class ZigZag(Settings):
+    """From the close to the first pivot after the bar."""
+
+    kind: Literal["zigzag"] = "zigzag"
+    depth: Annotated[int, Field(ge=2, le=10_000)] = 48
+    deviation: NonNegativeFloat = 1  # points
+    backstep: Annotated[int, Field(ge=0, le=10_000)] = 47
+
+    def of(self, bars: Bars, point: float) -> Labels:
+        from kernels.zigzag import zigzag
+
+        pivots, sides, settled = zigzag(
+            bars["high"], bars["low"], self.depth, self.deviation * point * 1.000001, self.backstep
+        )
+        following = np.repeat(np.arange(len(pivots)), np.diff(pivots, prepend=0))
+        prices = np.where(sides > 0, bars["high"][pivots], bars["low"][pivots])
+        return Labels(prices[following] - bars["close"][: len(following)], settled[following])
+
+
+AnyLabels = Annotated[Forward | ZigZag, Field(discriminator="kind"), BeforeValidator(by_kind)]

@@ -1,0 +1,49 @@
+"""Kohonen sampling, after Pastukhov and Prokofiev (2016): a training set that covers the map's cells evenly."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels.arrays import Integers, Singles
+from kernels.device import Device
+from kernels.kohonen import grid_for, nearest_cells, train_map
+from strategies.features.rows import Scaling
+
+CELLS_A_ROW = 0.8
+MOST_CELLS, _ROWS_A_CELL, _CHUNK = 1024, 20, 32_768  # the cap keeps the cost linear in the number of rows
+
+
+class Entropies(NamedTuple):
+    """In bits. The method's claim is that random < sampled ≤ most."""
+
+    random: float
+    sampled: float
+    most: float
+
+
+def entropies(cells: Integers) -> Entropies:
+    shares = np.unique(cells, return_counts=True)[1] / len(cells)
+    return Entropies(
+        float(-shares @ np.log2(shares)), float(np.log2(len(shares))), float(np.log2(CELLS_A_ROW * len(cells)))
+    )
+
+
+def cells_of(count: int, rows_at: Callable[[Integers], Singles], device: Device, seed: int) -> Integers:
+    """Each row's cell. `rows_at` gives the inputs and targets of rows by their ascending indices, a part at a time."""
+    grid = grid_for(max(1, min(int(CELLS_A_ROW * count), MOST_CELLS)))
+    some = rows_at(np.sort(np.random.default_rng(seed).permutation(count)[: _ROWS_A_CELL * MOST_CELLS]))
+    scaling = Scaling.standard(some)
+    cells = train_map(device, scaling.apply(some), grid, seed)
+    parts = (np.arange(first, min(first + _CHUNK, count)) for first in range(0, count, _CHUNK))
+    return np.concatenate([nearest_cells(device, cells, scaling.apply(rows_at(part)))[0] for part in parts])
+
+
+def choose(cells: Integers, share: float, seed: int) -> Integers:
+    """One row from each occupied cell, and up to `share` of all from cells with a chance inverse to their size."""
+    rng, sizes = np.random.default_rng(seed), np.bincount(cells)
+    waits = rng.exponential(size=len(cells)) * sizes[cells].astype(float) ** 2  # a row's turn comes after its wait
+    order = np.argsort(waits)
+    firsts = order[np.unique(cells[order], return_index=True)[1]]
+    waits[firsts] = -1
+    return np.sort(np.argsort(waits)[: max(len(firsts), round(share * len(cells)))])

@@ -1,0 +1,4 @@
+"""A policy's inputs, chosen from one registry.
+
+A row depends on a fixed number of bars and on nothing else, so it is the same in a backtest, live and after a restart.
+"""

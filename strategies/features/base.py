@@ -1,0 +1,79 @@
+"""What a feature is, and the pieces that several share."""
+
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+import kernels
+from kernels.arrays import Floats
+from strategies.market.bars import Bars
+from strategies.settings import Settings
+
+Period = Annotated[int, Field(ge=1, le=1000)]
+Price = Literal["typical", "close"]
+Unit = Literal["atr", "price"]
+
+VOLATILITY_PERIOD = 50  # of the ATR by which prices are made comparable across time and markets
+_WILDEST = 20
+
+
+class Feature(Settings):
+    kind: str
+    once: ClassVar[bool] = False  # in a row, rather than for each of its bars
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.kind,)
+
+    @property
+    def memory(self) -> int:
+        """How many earlier bars one bar's value needs."""
+        return 0
+
+    @property
+    def scale(self) -> tuple[float, float | None]:
+        """What to subtract and divide by, to bring values near [-1, 1]; None for the largest size met in training."""
+        return 0, 1
+
+    def series(self, bars: Bars) -> list[Floats]:
+        """Each column's values, ending at the last bar, for at least every bar that has its `memory`."""
+        raise NotImplementedError
+
+    def columns(self, bars: Bars, span: int) -> list[list[Floats]]:
+        """For each column, its values at each of a row's `span` bars."""
+        return [lags(values[self.memory - len(bars) :], span) for values in self.series(bars)]
+
+    def __str__(self) -> str:
+        values = (
+            " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+            for key, value in self
+            if key != "kind"
+        )
+        return f"{self.kind}({', '.join(values)})".removesuffix("()")
+
+
+def lags(values: Floats, span: int) -> list[Floats]:
+    return [values[lag : len(values) - (span - 1 - lag)] for lag in range(span)]
+
+
+def price_of(bars: Bars, price: Price) -> Floats:
+    return (bars["high"] + bars["low"] + bars["close"]) / 3 if price == "typical" else bars["close"]
+
+
+def volatility(bars: Bars, period: int = VOLATILITY_PERIOD) -> Floats:
+    return kernels.indicators.atr(bars["high"], bars["low"], bars["close"], period)
+
+
+def ratio(values: Floats, unit: Floats) -> Floats:
+    """Of series that end together. It is 0 where the unit is, and bounded where the unit is nearly so."""
+    count = min(len(values), len(unit))
+    values, unit = values[len(values) - count :], unit[len(unit) - count :]
+    return np.divide(values, np.maximum(unit, np.abs(values) / _WILDEST), out=np.zeros(count), where=unit > 0)
+
+
+def in_unit(series: list[Floats], unit: Unit, bars: Bars) -> list[Floats]:
+    if unit == "price":
+        return series
+    usual = volatility(bars)
+    return [ratio(values, usual) for values in series]

@@ -1,0 +1,133 @@
+"""Features of the bars themselves."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+import kernels
+from kernels.arrays import Floats
+from strategies.features.base import VOLATILITY_PERIOD, Feature, Period, Unit, in_unit, lags, ratio, volatility
+from strategies.market.bars import Bars
+from strategies.settings import DAY
+
+
+class Shape(Feature):
+    """High, low, open and close, scaled to [-1, 1] by the range of the row's bars."""
+
+    kind: Literal["shape"] = "shape"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "high", "low", "open", "close"
+
+    def columns(self, bars: Bars, span: int) -> list[list[Floats]]:
+        top, bottom = kernels.indicators.highest(bars["high"], span), kernels.indicators.lowest(bars["low"], span)
+        middle, scale = (top + bottom) / 2, np.divide(2, top - bottom, out=np.zeros(len(top)), where=top > bottom)
+        return [[(lag - middle) * scale for lag in lags(bars[name], span)] for name in self.names]
+
+
+class Candle(Feature):
+    """Close, high and low less the open, in average true ranges."""
+
+    kind: Literal["candle"] = "candle"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "body", "rise", "fall"
+
+    @property
+    def memory(self) -> int:
+        return VOLATILITY_PERIOD
+
+    def series(self, bars: Bars) -> list[Floats]:
+        return in_unit([bars[name] - bars["open"] for name in ("close", "high", "low")], "atr", bars)
+
+
+class Averages(Feature):
+    """The close less its moving averages, each in units of how far a random walk strays from one."""
+
+    kind: Literal["averages"] = "averages"
+    periods: Annotated[tuple[Annotated[int, Field(ge=2, le=10_000)], ...], Field(min_length=1, max_length=32)] = (
+        4,
+        8,
+        16,
+        32,
+        64,
+        128,
+    )
+    once = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"average{period}" for period in self.periods)
+
+    @property
+    def memory(self) -> int:
+        return max(VOLATILITY_PERIOD, *self.periods)
+
+    def series(self, bars: Bars) -> list[Floats]:
+        close = np.ascontiguousarray(bars["close"])
+        return in_unit(
+            [(close[n - 1 :] - kernels.indicators.mean(close, n)) / np.sqrt(n / 3) for n in self.periods], "atr", bars
+        )
+
+
+class Atr(Feature):
+    """The average true range, as a share of its longer self, or in price."""
+
+    kind: Literal["atr"] = "atr"
+    period: Period = 14
+    unit: Unit = "atr"
+
+    @property
+    def memory(self) -> int:
+        return max(self.period, VOLATILITY_PERIOD)
+
+    @property
+    def scale(self) -> tuple[float, float | None]:
+        return (1, 1) if self.unit == "atr" else (0, None)
+
+    def series(self, bars: Bars) -> list[Floats]:
+        return in_unit([volatility(bars, self.period)], self.unit, bars)
+
+
+class Volume(Feature):
+    """The volume as a share of its moving average."""
+
+    kind: Literal["volume"] = "volume"
+    period: Period = 50
+
+    @property
+    def memory(self) -> int:
+        return self.period - 1
+
+    @property
+    def scale(self) -> tuple[float, float | None]:
+        return 1, 1
+
+    def series(self, bars: Bars) -> list[Floats]:
+        return [ratio(bars["volume"], kernels.indicators.mean(bars["volume"], self.period))]
+
+
+_CYCLES = {"day": DAY, "week": 7 * DAY, "month": 2_629_746, "year": 31_556_952}
+
+
+class Time(Feature):
+    """Where the bar opens within each cycle, in UTC, as a point on a circle or as one wave."""
+
+    kind: Literal["time"] = "time"
+    cycles: Annotated[tuple[Literal["day", "week", "month", "year"], ...], Field(min_length=1, max_length=4)] = (
+        "day",
+        "week",
+    )
+    waves: Annotated[tuple[Literal["sin", "cos"], ...], Field(min_length=1, max_length=2)] = ("sin", "cos")
+    once = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{cycle}_{wave}" for cycle in self.cycles for wave in self.waves)
+
+    def series(self, bars: Bars) -> list[Floats]:
+        angles = (bars["time"] % _CYCLES[cycle] * (2 * np.pi / _CYCLES[cycle]) for cycle in self.cycles)
+        return [getattr(np, wave)(angle) for angle in angles for wave in self.waves]

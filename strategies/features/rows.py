@@ -1,0 +1,115 @@
+"""The registry of features, and rows of them: the columns of each bar, oldest first, then those that come once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from kernels.arrays import Singles
+from strategies.features.base import Feature
+from strategies.features.oscillators import Cci, Macd, Rsi, Stochastic
+from strategies.features.prices import Atr, Averages, Candle, Shape, Time, Volume
+from strategies.market.bars import Bars
+from strategies.settings import by_kind
+
+AnyFeature = Annotated[
+    Shape | Candle | Averages | Atr | Volume | Time | Stochastic | Rsi | Cci | Macd,
+    Field(discriminator="kind"),
+    BeforeValidator(by_kind),
+]
+Features = Annotated[tuple[AnyFeature, ...], Field(min_length=1, max_length=64)]
+Span = Annotated[int, Field(ge=1, le=500)]
+
+
+class Scaling(NamedTuple):
+    centre: Singles
+    divisor: Singles
+
+    @classmethod
+    def standard(cls, rows: Singles) -> "Scaling":
+        """To a mean of 0 and a deviation of 1. A column that barely moves is left as good as 0."""
+        centre, deviation = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
+        divisor = np.where(deviation > 1e-6 * np.abs(centre), deviation, np.maximum(1, np.abs(centre)))
+        return cls(centre.astype(np.float32), divisor.astype(np.float32))
+
+    def apply(self, rows: Singles) -> Singles:
+        return (rows - self.centre) / self.divisor
+
+
+class _Column(NamedTuple):
+    feature: int
+    part: int
+    lag: int  # counted from the row's oldest bar
+
+
+@dataclass(frozen=True)
+class Inputs:
+    features: Sequence[Feature]
+    span: int
+
+    @cached_property
+    def lookback(self) -> int:
+        """The bars that one row needs, its own included."""
+        return max(feature.memory + self._span_of(feature) for feature in self.features)
+
+    @cached_property
+    def _columns(self) -> list[_Column]:
+        def at(lag: int, once: bool) -> Iterator[_Column]:
+            for index, feature in enumerate(self.features):
+                yield from (_Column(index, part, lag) for part in range(len(feature.names)) if feature.once == once)
+
+        return [*(column for lag in range(self.span) for column in at(lag, once=False)), *at(0, once=True)]
+
+    @property
+    def width(self) -> int:
+        return len(self._columns)
+
+    @property
+    def names(self) -> list[str]:
+        """With the bar's age as a suffix, and the feature's place as a prefix where one kind comes twice."""
+        kinds = [feature.kind for feature in self.features]
+        return [
+            f"f{index + 1}_" * (kinds.count(kinds[index]) > 1)
+            + self.features[index].names[part]
+            + f"_{self.span - 1 - lag}" * (not self.features[index].once)
+            for index, part, lag in self._columns
+        ]
+
+    @property
+    def has_fitted_scale(self) -> bool:
+        return any(feature.scale[1] is None for feature in self.features)
+
+    def rows(self, bars: Bars) -> Singles:
+        """Unscaled; one for each bar that has its whole lookback among these bars."""
+        count = max(0, len(bars) - self.lookback + 1)
+        out = np.empty((self.width, count), np.float32)
+        if count:
+            spans = [self._span_of(feature) for feature in self.features]
+            values = [
+                f.columns(bars[1 - count - span - f.memory :], span)
+                for f, span in zip(self.features, spans, strict=True)
+            ]
+            for line, (index, part, lag) in zip(out, self._columns, strict=True):
+                line[:] = values[index][part][lag]
+        return out.T
+
+    def scaling(self, training_rows: Iterable[Singles]) -> Scaling:
+        """Each feature's own. One in price is divided by its largest size in these blocks of rows, at any lag."""
+        peaks, largest = np.zeros(self.width), dict.fromkeys((column[:2] for column in self._columns), 0.0)
+        for rows in training_rows if self.has_fitted_scale else ():
+            peaks = np.maximum(peaks, np.abs(rows).max(axis=0, initial=0))
+        for column, peak in zip(self._columns, peaks, strict=True):
+            largest[column[:2]] = max(largest[column[:2]], peak)
+        scales = [(self.features[column.feature].scale, largest[column[:2]]) for column in self._columns]
+        return Scaling(
+            *np.array([(centre, divisor or peak or 1) for (centre, divisor), peak in scales], np.float32).T.copy()
+        )
+
+    def _span_of(self, feature: Feature) -> int:
+        return 1 if feature.once else self.span
+
+    def __str__(self) -> str:
+        return f"{self.span} bars of {', '.join(map(str, self.features))}"

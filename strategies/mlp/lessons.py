@@ -1,0 +1,59 @@
+"""What each member of a committee learns from, and what it is stopped on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels.arrays import Integers, Singles
+from kernels.device import Device
+from strategies.datasets.sampling import cells_of, choose
+from strategies.features.base import VOLATILITY_PERIOD
+from strategies.features.rows import Scaling
+from strategies.mlp.settings import MlpSettings
+from strategies.policy import FEWEST_ROWS, Block, Failure
+
+_WILDEST, _ENOUGH_FOR_SCALING = 4, 4096
+
+
+class Lesson(NamedTuple):
+    """Rows are counted from the window's first decision."""
+
+    targets: Singles  # direction, and distance in usual moves ÷ `unit`
+    unit: float
+    scaling: Scaling
+    folds: list[tuple[Integers, Integers]]  # the training rows and the validation rows of each member
+
+
+def lesson(settings: MlpSettings, block: Block, device: Device, seed: int) -> Lesson | Failure:
+    """The first member is stopped on the latest rows, the next on those before, and so on round the window."""
+    how, bars, lead = settings.fit, block.bars, settings.lookback - 1
+    labels = how.labels.of(bars, block.market.point or 0)
+    known, direction, distance = labels.known[lead:] - lead, labels.direction[lead:], labels.distance[lead:]
+    allowed = block.market.dealing(bars[lead + 1 :], int(bars["time"][lead])).allowed
+    usable = np.flatnonzero(allowed[: len(known)])
+    size, folds = int(len(usable) * how.validation), []
+    for fold in range(min(how.members, int(1 / how.validation)) if size else 0):
+        stop = len(usable) - fold * size
+        validation = usable[stop - size : stop]
+        # No label on one side may draw on the bars behind a label on the other.
+        apart = (known[usable] <= validation[0]) | (usable >= known[validation[-1]])
+        folds.append((usable[apart], validation))
+    if not folds or min(len(training) for training, _ in folds) < FEWEST_ROWS // 2:
+        return Failure(f"only {len(usable)} bars in trading hours have a settled label; raise training.window")
+
+    moves = distance / block.usual_move(VOLATILITY_PERIOD)[: len(distance)]
+    unit = float(np.sqrt(np.mean(moves[folds[0][0]] ** 2))) or 1.0
+    targets = np.column_stack([direction, np.clip(moves / unit, -_WILDEST, _WILDEST)]).astype(np.float32)
+    if how.kohonen:
+        folds = [(_sampled(block.rows, targets, rows, how.kohonen, device, seed), rest) for rows, rest in folds]
+    training = folds[0][0]
+    if how.encoding == "steps":
+        scaling = Scaling.standard(block.rows[training[:: 1 + len(training) // _ENOUGH_FOR_SCALING]])
+    else:
+        scaling = settings.inputs.scaling([block.rows[training]])
+    return Lesson(targets, unit, scaling, [folds[member % len(folds)] for member in range(how.members)])
+
+
+def _sampled(inputs: Singles, targets: Singles, rows: Integers, share: float, device: Device, seed: int) -> Integers:
+    cells = cells_of(len(rows), lambda some: np.hstack([inputs[rows[some]], targets[rows[some]]]), device, seed)
+    return rows[choose(cells, share, seed)]

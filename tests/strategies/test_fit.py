@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bot.config.load import preset
+from bot.engine.training import train
+from bot.research.backtest import backtest
+from kernels.device import open_device
+from strategies.market.holdings import AccountState
+from strategies.market.synthetic import synthetic_bars
+from strategies.mlp.lessons import lesson
+from strategies.policy import Block, Failure
+from tests.helpers import fitting, market_of, model_of, trending
+from tests.strategies.test_datasets import LABELS
+
+
+def test_it_learns_a_trend_and_promises_nothing_on_a_random_walk(device):
+    strategy, bars = fitting(training={"window": 4000}, policy={"fit": {"steps": 400}}), trending(8000)
+    model = model_of(strategy, bars[:4000], device)
+    later = backtest(strategy, bars[4000:], model)
+    assert later.profit[-1] > 0.5 * model.provenance.score > 100
+    assert model.provenance.promise > 0.05
+    assert model_of(strategy, synthetic_bars(4000, 900, 10**9), device).provenance.promise == 0
+
+
+@pytest.mark.parametrize(
+    "policy", [{}, {"fit": {"kohonen": "70%"}}, preset("zigzag")["policy"]], ids=["default", "kohonen", "zigzag"]
+)
+def test_windows_fitted_together_give_the_models_of_one_at_a_time(device, policy, monkeypatch):
+    strategy, bars = fitting(policy=policy, training={"window": 2500}), trending(4000)
+    market, ends = market_of(strategy, bars), [2000, 2499, 2500, 3999]
+    alone = [model_of(strategy, bars[: end + 1], device).checksum for end in ends]
+    monkeypatch.setattr(device, "batch_bytes", 2**30)
+    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
+
+
+@given(LABELS, st.integers(1, 7))
+def test_no_member_learns_from_the_bars_behind_its_validation_labels(labels, members):
+    strategy, bars = fitting(policy={"fit": {"labels": labels, "members": members}}), trending(3000)
+    block = Block(bars, strategy.policy.rows(bars), market_of(strategy, bars), AccountState())
+    lead, folds = strategy.policy.lookback - 1, lesson(strategy.policy, block, open_device("cpu"), 0).folds
+    known = labels.of(bars, 1e-5).known[lead:] - lead
+
+    def bars_behind(rows):
+        return {bar for row in rows for bar in range(row + 1, known[row] + 1)}
+
+    assert folds[0][0].max() < folds[0][1].min()
+    assert all(not bars_behind(training) & bars_behind(validation) for training, validation in folds)
+
+
+def test_too_few_labels_fail_that_window_alone(monkeypatch):
+    strategy, bars, cpu = (
+        fitting(policy=preset("zigzag")["policy"], training={"window": 3000}),
+        trending(3000),
+        open_device("cpu"),
+    )
+    monkeypatch.setattr(cpu, "batch_bytes", 2**30)
+    short, long = train(strategy, market_of(strategy, bars), bars, [600, 2999], cpu)
+    assert isinstance(short, Failure)
+    assert "settled label" in short.reason
+    assert long.checksum == model_of(strategy, bars).checksum
+
+
+def test_flat_bars_fit_a_model_that_stays_out():
+    strategy, bars = fitting(), trending(900)
+    bars["open"] = bars["high"] = bars["low"] = bars["close"] = 1.1
+    assert len(backtest(strategy, bars, model_of(strategy, bars)).trades) == 0
+
+
+def test_dearer_trading_means_fewer_trades():
+    bars, model = trending(3000), model_of(fitting(training={"window": 3000}), trending(3000, seed=1))
+    counts = [len(backtest(fitting(costs={"slippage": points}), bars, model).trades) for points in (0, 5, 500)]
+    assert counts[0] > counts[1] > counts[2] == 0
+    assert np.isfinite(model.tensors["network"]).all()
