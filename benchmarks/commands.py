@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import five_minute_bars, python, write_bars
+from benchmarks.measure import bars_file, five_minute_bars, python
 from bot.config.load import SHIPPED
 from kernels.device import Device
 
@@ -16,7 +16,7 @@ def run(device: Device, file: Path | None) -> None:
         bars = (
             (file, "--timezone", "broker")
             if file
-            else (write_bars(five_minute_bars(75_000), Path(folder, "EURUSD.csv")),)
+            else (bars_file(five_minute_bars(75_000), Path(folder, "EURUSD.csv")),)
         )
         for label, settings in (("classic", ("--preset", "classic")), ("defaults", ())):
             done = python("-m", "bot", "backtest", *bars, *settings, "--device", device.name, "--json")

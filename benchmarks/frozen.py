@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.measure import agree, five_minute_bars, python, timed, write_bars
+from benchmarks.measure import agree, bars_file, five_minute_bars, python, timed
 from bot.config.schema import Strategy
 from bot.research.backtest import backtest
 from bot.store.models import save_model
@@ -60,7 +60,7 @@ def run(_: Device, __: Path | None) -> None:
         folder, targets = Path(name), STRATEGY.policy.build().targets(model.tensors, block)
         np.save(folder / "signals.npy", np.pad(targets["lots"], (len(bars) - len(targets), 0)))
         save_model(model, folder / "model")
-        file, keys = write_bars(bars, folder / "X.csv"), ("--set", "lots=1000", "--set", f"costs={json.dumps(FREE)}")
+        file, keys = bars_file(bars, folder / "X.csv"), ("--set", "lots=1000", "--set", f"costs={json.dumps(FREE)}")
         ours = python("-m", "bot", "backtest", file, "--model", folder / "model", *keys, "--json")
         theirs = python("-m", "benchmarks.peers.backtesting_py", file, folder / "signals.npy", repeats=1)
 

@@ -9,10 +9,9 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
-from strategies.market.bars import COLUMNS, Bars
+from bot.feeds.files import write_bars
+from strategies.market.bars import Bars
 from strategies.market.synthetic import synthetic_bars
 
 Result = TypeVar("Result")
@@ -34,10 +33,11 @@ class Process(NamedTuple):
     output: str
 
 
-def python(*args: object, repeats: int = 3) -> Process:
+def python(*args: object, repeats: int = 3, before: Callable[[], object] = lambda: None) -> Process:
     """A whole process with warm caches: its median time, and its peak memory."""
 
     def once() -> tuple[float, str]:
+        before()
         # Linux hands a parent's peak memory down to its child, so a small process stands between us.
         peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
         peak += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
@@ -68,7 +68,6 @@ def five_minute_bars(count: int) -> Bars:
     return synthetic_bars(count, 300, end=1_700_000_000, momentum=0.05)
 
 
-def write_bars(bars: Bars, path: Path) -> Path:
-    columns = {name: np.ascontiguousarray(bars[name]) for name in COLUMNS}
-    csv.write_csv(pa.table(columns | {"time": columns["time"].astype("datetime64[s]")}), path)
+def bars_file(bars: Bars, path: Path) -> Path:
+    write_bars(path, bars)
     return path

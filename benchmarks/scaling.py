@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import five_minute_bars, python, write_bars
+from benchmarks.measure import bars_file, five_minute_bars, python
 from kernels.device import Device
 
 
@@ -11,7 +11,7 @@ def run(device: Device, _: Path | None) -> None:
     before = None
     for count in (200_000, 1_100_000, 2_000_000):
         with TemporaryDirectory() as folder:
-            file = write_bars(five_minute_bars(count), Path(folder, "EURUSD.csv"))
+            file = bars_file(five_minute_bars(count), Path(folder, "EURUSD.csv"))
             settings = "--preset", "classic", "--set", "training.every=10000m", "--device", device.name
             done = python("-m", "bot", "backtest", file, *settings, repeats=1)
         line = f"  {count:>9,} bars: {done.seconds:.1f} s, {done.mebibytes:.0f} MiB"

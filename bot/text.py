@@ -10,7 +10,7 @@ def table(rows: dict[str, Any]) -> str:
 
 def _text(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(map(_text, value.values()))
+        return ", ".join(f"{key.replace('_', ' ')} {_text(each)}" for key, each in value.items())
     if isinstance(value, float):
         return f"{Decimal(f'{value:.10g}'):f}"
     return "none" if value is None else str(value)

@@ -7,10 +7,10 @@ from numba import float32
 
 from kernels.arrays import DeviceArray, Floats, Integers, Singles
 from kernels.device import Device, filled
-from kernels.jit import portable
+from kernels.jit import portable, where
 from kernels.matrix import Matrix
 
-_ORDERING_EPOCHS, _MOST_EPOCHS = 12, 40
+_ORDERING_EPOCHS, _MOST_EPOCHS = 16, 40
 _SCORES = {"cpu": 2**17, "cuda": 2**24}  # at a time: within a core's cache, or enough to fill a GPU
 
 
@@ -29,8 +29,8 @@ def as_layer(cells: Singles) -> Singles:
 def _best(_: int, __: int, i: int, scores: DeviceArray, first: int, nearest: DeviceArray, best: DeviceArray) -> None:
     cell, top = 0, scores[0, i, 0]
     for other in range(scores.shape[2]):
-        if scores[0, i, other] > top:
-            cell, top = other, scores[0, i, other]
+        score = scores[0, i, other]
+        cell, top = where(score > top, other, cell), max(top, score)
     nearest[first + i], best[first + i] = cell, top
 
 
@@ -64,7 +64,10 @@ class _Rows:
 
     def sums(self, nearest: Integers) -> Singles:
         """For each cell, the sum of its rows and then their number."""
-        device, order = self._device, np.argsort(nearest, kind="stable")
+        device, order = (
+            self._device,
+            np.argsort(nearest.astype(np.min_scalar_type(self._cells)), kind="stable"),
+        )  # by radix
         bounds, sums = (
             nearest[order].searchsorted(np.arange(self._cells + 1)),
             filled(device, (1, self._cells, self._rows.shape[2])),
@@ -82,7 +85,7 @@ def train_map(device: Device, rows: Singles, grid: tuple[int, int], seed: int) -
     """The cells, row by row of the grid. The radius falls to nothing, and then the cells move until they stand still."""
     data, count = _Rows(device, rows, math.prod(grid)), math.prod(grid)
     cells = (rows.mean(axis=0) + np.random.default_rng(seed).normal(0, 0.01, (count, rows.shape[1]))).astype(np.float32)
-    for radius in np.geomspace(max(grid) / 3, 0.4, _ORDERING_EPOCHS):
+    for radius in np.geomspace(max(grid) / 2, 0.4, _ORDERING_EPOCHS):
         sums = data.sums(data.nearest(cells)[0]).reshape(*grid, -1)
         down, across = (_bell(side, radius) for side in grid)
         cells = _means(cells, np.tensordot(down, across @ sums, 1).reshape(count, -1))
@@ -106,7 +109,9 @@ def _means(cells: Singles, sums: Floats | Singles) -> Singles:
 
 def _with_no_cell_idle(nearest: Integers, distances: Singles, count: int) -> Integers:
     """A cell that the grid left between clusters would never win again. Each takes one of the worst served rows."""
-    idle, order = np.flatnonzero(np.bincount(nearest, minlength=count) == 0), np.argsort(distances, kind="stable")
+    if not len(idle := np.flatnonzero(np.bincount(nearest, minlength=count) == 0)):
+        return nearest
+    order = np.argsort(distances, kind="stable")
     spare = np.delete(order, np.unique(nearest[order], return_index=True)[1])[::-1][: len(idle)]  # each cell keeps one
     nearest[spare] = idle[: len(spare)]
     return nearest

@@ -42,13 +42,19 @@ def percent_text(share: float) -> str:
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested settings, with `over` winning key by key."""
+    """Nested settings, with `over` winning key by key. A section of another kind replaces the one below it."""
     result = dict(base)
     for key, value in over.items():
         below = result.get(key)
         if isinstance(below, Mapping) and isinstance(value, str) and "kind" in below:
             value = {"kind": value}  # `policy: mlp` is short for `policy: {kind: mlp}`
-        result[key] = merged(below, value) if isinstance(below, Mapping) and isinstance(value, Mapping) else value
+        if (
+            isinstance(below, Mapping)
+            and isinstance(value, Mapping)
+            and value.get("kind") in (None, below.get("kind", value.get("kind")))
+        ):
+            value = merged(below, value)
+        result[key] = value
     return result
 
 

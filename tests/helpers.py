@@ -8,8 +8,9 @@ import pytest
 
 from bot.config.schema import Strategy
 from bot.engine.training import train
+from bot.feeds import files
 from kernels.device import open_device
-from strategies.market.bars import COLUMNS, iso, seconds
+from strategies.market.bars import seconds
 from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
 from strategies.settings import merged
@@ -19,7 +20,7 @@ QUICK = {
     "symbol": "EURUSD",
     "timeframe": "15m",
     "lots": 0.1,
-    "policy": {"kind": "mlp", "hidden": [1, 1], "search": {"population": 12, "evaluations": 120}},
+    "policy": {"kind": "mlp", "hidden": [1, 1], "search": {"optimiser": "cla", "population": 12, "evaluations": 120}},
     "training": {"window": 500, "every": "1d", "device": "cpu"},
 }
 
@@ -66,8 +67,7 @@ def model_of(strategy, bars, device=None):
 
 
 def write_bars(path, bars):
-    rows = (",".join([iso(bar[0]), *map(repr, bar[1:])]) for bar in bars.tolist())
-    path.write_text("\n".join([",".join(COLUMNS), *rows]) + "\n")
+    files.write_bars(path, bars)
     return path
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bot.cli import bars, demo, research, service, setup
+from bot.cli import bars, dataset, demo, research, service, setup
 from bot.errors import UserError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     service.status,
     service.trades,
     bars.bars,
+    dataset.dataset,
     research.backtest,
     research.train,
 ):

@@ -101,8 +101,8 @@ def train(
         "first_bar": iso(made.first_bar),
         "last_bar": iso(made.last_bar),
         "device": made.device,
+        "score": made.score,
     }
-    facts |= {"in_sample_score": made.score}
     print(
         json.dumps(facts | {"assumptions": assumed}, indent=2)
         if as_json

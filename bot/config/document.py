@@ -9,6 +9,7 @@ import yaml
 from bot.errors import UserError
 
 MOST_BYTES, MOST_VALUES, DEEPEST = 2**20, 200_000, 16
+_SYNTAX = "check its indentation, brackets and quotes, and look for stray characters such as ``` or a no-break space"
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,8 +31,7 @@ class Document:
             self.data: Any = self._root and loader.construct_document(self._root)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            tab = "'\\t'" in str(error.problem)
-            cause = "indent with spaces, not tabs" if tab else str(error.problem).split(" '")[0]
+            cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else _SYNTAX
             raise UserError(f"{name}{line}: not valid YAML: {cause}") from None
         except (yaml.YAMLError, ValueError):
             raise UserError(f"{name}: not readable as YAML text; save it as UTF-8") from None
@@ -47,7 +47,9 @@ class Document:
             raise UserError(f"{path}: {error.strerror}; `habibot init` writes a config") from None
         if len(source) > MOST_BYTES:
             raise UserError(f"{path}: larger than {MOST_BYTES:,} bytes; is this the config?")
-        return cls(source, str(path))
+        if (document := cls(source, str(path))).data is None:
+            raise UserError(f"{path} is empty; `habibot init` writes a config")
+        return document
 
     def place(self, keys: Sequence[object]) -> str:
         """The file, and the line of the deepest of these keys that it holds."""

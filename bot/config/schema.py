@@ -11,7 +11,6 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 
 from strategies.market.terms import Terms
 from strategies.market.zones import ZoneName
-from strategies.mlp.settings import MlpSettings
 from strategies.policy import FEWEST_ROWS
 from strategies.registry import AnyPolicy
 from strategies.settings import Duration, Settings
@@ -76,7 +75,7 @@ class FileSettings(Settings):
 
 
 class Strategy(Terms):
-    policy: AnyPolicy = Field(default_factory=MlpSettings)
+    policy: AnyPolicy = Field(default="mlp", validate_default=True)
     training: Training = Field(default_factory=Training)
     preset: str | None = None
     model: LocalPath | None = None

@@ -14,7 +14,7 @@ from kernels.jit import portable
 from kernels.learning.layers import Gradients, Work
 from kernels.learning.stack import Stack
 
-FAST, SLOW, TINY = np.float32(0.9), np.float32(0.999), np.float32(1e-8)
+FAST, SLOW, TINY = float32(0.9), float32(0.999), float32(1e-8)
 STEPS, REFUSED = 0, 1
 
 

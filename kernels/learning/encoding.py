@@ -6,7 +6,7 @@ from numba import float32
 from kernels.arrays import Singles
 from kernels.jit import cpu_kernel, portable
 
-_LIMIT, _STEEPNESS = np.float32(3), np.float32(4)
+_LIMIT, _STEEPNESS = float32(3), float32(4)
 
 
 @portable

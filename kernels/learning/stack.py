@@ -6,12 +6,13 @@ A layer's weights are a matrix with a row for each input and then one for the bi
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from kernels.arrays import Integers, Singles
 
-LEAK = np.float32(0.01)
+LEAK: Any = np.float32(0.01)
 SPARE = 32  # values after the last layer, so that a whole vector can be loaded from anywhere
 
 

@@ -86,11 +86,13 @@ def _adapt_coordinate(s: int, _: int, d: int, search: Search, state: _State) -> 
 
 
 @portable
-def _adapt_spread(s: int, _: int, __: int, state: _State) -> None:
+def _adapt_spread(s: int, _: int, __: int, state: _State, fitness: DeviceArray) -> None:
     rates, square = state.rates, 0.0
     for d in range(state.mean.shape[1]):
         square += state.spread_path[s, d] ** 2
     change = rates.spread_path / rates.damping * (math.sqrt(square) / rates.expected_norm - 1)
+    if fitness[s, state.order[s, 0]] == fitness[s, state.order[s, fitness.shape[1] // 4]]:
+        change += 0.2  # on a plateau, such as that of networks that never trade, look further afield
     state.spread[s] = min(state.spread[s] * math.exp(min(change, 1.0)), 1e20)
 
 
@@ -113,4 +115,4 @@ class SeparableCma(Optimiser):
         count, population, size = self.shape
         self.device.each(rank, (count, population, 1), fitness, self._state.order)
         self.device.each(_adapt_coordinate, (count, 1, size), self.search, self._state)
-        self.device.each(_adapt_spread, (count, 1, 1), self._state)
+        self.device.each(_adapt_spread, (count, 1, 1), self._state, fitness)

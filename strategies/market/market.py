@@ -56,7 +56,8 @@ class Market:
     def round_trip(self, bars: Bars) -> Floats:
         """What opening and closing in each bar would cost, in price."""
         slippage = self.terms.costs.slippage * (self.point or 0)
-        return self.spreads(bars) + 2 * slippage + 2 * self.costs.commission * bars["close"]
+        cost: Floats = self.spreads(bars) + 2 * slippage + 2 * self.costs.commission * bars["close"]
+        return cost
 
     def usual_move(self, bars: Bars, period: int) -> Floats:
         """The ATR of each bar but the first `period`, and at least the spread, which flat or very short bars are not."""

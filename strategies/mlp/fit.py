@@ -1,7 +1,7 @@
 """The MLP as a forecaster: a committee fitted by gradient to labels, which trades when its forecast is worth the cost."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 
 import numpy as np
@@ -105,7 +105,8 @@ def _forecasts(tensors: Tensors, rows: Singles, members: slice) -> Singles:
     parts = [
         (stack, tensors[name][members]) for name, stack in zip(_PARTS, _stacks(sizes), strict=True) if name in tensors
     ]
-    total: Singles = sum(summed_outputs(*part, inputs) for part in parts) * (tensors["unit"] / len(parts[0][1]))
+    total: Singles = reduce(np.add, (summed_outputs(*part, inputs) for part in parts))
+    total *= tensors["unit"] / len(parts[0][1])
     return total
 
 

@@ -74,7 +74,7 @@ def _search_together(
 
     # The GPU searches in float16. The score that we report comes from the arithmetic that will make the decisions.
     scores = _judge(settings, tape, open_device("cpu"), population=1)(winners[:, None])[:, 0]
-    rows = [np.count_nonzero(~tape.closed[first:stop]) for first, stop, _ in tape.windows]
+    rows = [int(np.count_nonzero(~tape.closed[first:stop])) for first, stop, _ in tape.windows]
     return [_outcome(settings, scaling, *each) for each in zip(winners, scores.tolist(), rows, strict=True)]
 
 

@@ -78,7 +78,7 @@ def test_own_keys_go_over_a_preset(load, policy):
         ("policy: {threshold: .nan}", ["policy.threshold"]),
         ("training: {every: 12}", ["training.every", "unit"]),
         ("training: {every: 1M}", ["training.every", "unit"]),
-        ("training: {window: 200}", ["training.window must be at least 355"]),
+        ("training: {window: 200}", ["training.window must be at least 229"]),
         ("training: {device: gpu}", ["training.device", "'cuda'"]),
         ("costs: {commission: 0.05}", ["costs.commission", "percent sign"]),
         ("costs: {commission: -1%}", ["costs.commission"]),

@@ -43,5 +43,7 @@ def test_damage_is_refused_or_harmless(saved, index, flip, cut):
     ],
 )
 def test_other_inputs_are_a_named_mismatch(saved, keys):
-    with pytest.raises(UserError, match=r"fingerprint mismatch.*shape, stochastic\(5, 3\), rsi\(14, typical\) at 15m"):
+    with pytest.raises(
+        UserError, match=r"fingerprint mismatch.*shape, stochastic\(5, 3\), rsi\(14, typical\) by search at 15m"
+    ):
         load_model_for(quick(**keys), saved[1])

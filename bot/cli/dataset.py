@@ -1,0 +1,60 @@
+"""`dataset`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bot.cli import options
+from bot.cli.output import progress_bar
+from bot.errors import UserError
+from bot.text import table
+
+
+@options.reads_bars
+def dataset(
+    file: options.BarsFile,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    config: options.OptionalConfig = None,
+    strategy: options.StrategyName = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help="Without a config, the default is zigzag.")] = None,
+    assignments: options.Assignments = None,
+    symbol: options.Symbol = None,
+    device: options.DeviceChoice = None,
+    split: Annotated[
+        str, Option(metavar="SHARES", help="Of study, validation and test; or two, as 80/20.")
+    ] = "60/20/20",
+    kohonen: Annotated[
+        str | None, Option(metavar="PERCENT", help="Keep so much of the study set, such as 80%.")
+    ] = None,
+    kind: Annotated[str, Option("--format", metavar="csv|parquet")] = "csv",
+    scaled: Annotated[bool, Option("--scaled/--unscaled", help="Whether to apply the scaling.")] = True,
+    times: Annotated[bool, Option("--times", help="Add a first column with each row's time.")] = False,
+    as_json: options.AsJson = False,
+    *,
+    reading: options.Reading,
+) -> None:
+    """Write training, validation and test sets, split by time."""
+    from bot.research.dataset import FORMATS, Layout, write_dataset
+    from bot.research.setup import Choices, settle
+
+    if not re.fullmatch(r"[1-9][0-9]?(/[1-9][0-9]?){1,2}", split):
+        raise UserError("--split: write two or three whole shares, such as 80/20 or 60/20/20")
+    if kind not in FORMATS:
+        raise UserError(f"--format: choose {' or '.join(FORMATS)}")
+    if any(out.glob("*_data.*")):  # a set left from another split would overlap the new ones
+        raise UserError(f"{out} already holds a dataset; remove it, or choose another folder")
+    keys = {"symbol": symbol, "training.device": device, "policy.fit.kohonen": kohonen, **reading}
+    settings, read = settle(
+        file, Choices(config, strategy, preset or (None if config else "zigzag"), assignments or (), keys)
+    )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with progress_bar("Writing", len(read.bars)) as progress:
+            layout = Layout([int(share) for share in split.split("/")], kind, scaled, times)
+            facts = write_dataset(settings, read.bars, out, layout, progress) | {"timezone": read.timezone}
+    except OSError as error:
+        raise UserError(f"cannot write in {out}: {error}") from None
+    print(json.dumps(facts, indent=2) if as_json else table(facts))
