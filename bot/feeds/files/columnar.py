@@ -14,8 +14,8 @@ from bot.feeds.files.unpack import require_size
 KINDS = {b"PAR1": "Parquet", b"ARRO": "Feather"}  # by their first bytes
 
 
-def columnar_sheet(data: bytes) -> Sheet:
-    kind = KINDS[data[:4]]
+def columnar_sheet(data: memoryview) -> Sheet:
+    kind = KINDS[bytes(data[:4])]
     with _readable(kind):
         table = _parquet(data) if kind == "Parquet" else _feather(data)
         table.validate(full=True)
@@ -41,7 +41,7 @@ def _readable(kind: str) -> Iterator[None]:
         raise FileError(f"it is not readable as {kind} ({str(error).strip()}); write it again") from None
 
 
-def _parquet(data: bytes) -> Any:
+def _parquet(data: memoryview) -> Any:
     from pyarrow import parquet  # only Parquet files pay for loading it
 
     file = parquet.ParquetFile(pa.BufferReader(data))
@@ -50,7 +50,7 @@ def _parquet(data: bytes) -> Any:
     return file.read()
 
 
-def _feather(data: bytes) -> Any:
+def _feather(data: memoryview) -> Any:
     file, batches = pa.ipc.open_file(pa.BufferReader(data)), []
     size = rows = 0
     for index in range(file.num_record_batches):

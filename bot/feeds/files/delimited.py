@@ -21,18 +21,18 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _HEAD, _BLOCK = 2**20, 2**20
 
 
-def delimited_sheet(text: bytes) -> Sheet:
+def delimited_sheet(text: memoryview) -> Sheet:
     """`text` is UTF-8."""
-    require_size(rows=text.count(b"\n") if len(text) > 2**26 else 0)
+    require_size(rows=_count(text, "\n") if len(text) > 2**26 else 0)
     lines = _head(text)
     if sum(bool(re.fullmatch(rb'"([^"]|"")*"\s*', line)) for line in lines[:20]) > len(lines[:20]) / 2:
         # A spreadsheet took each line for one cell, and quoted it.
-        text = text.replace(b'""', b"\0").replace(b'"', b"").replace(b"\0", b'"')
+        text = memoryview(bytes(text).replace(b'""', b"\0").replace(b'"', b"").replace(b"\0", b'"'))
         lines = _head(text)
     probe = lines[:5] + lines[-10:] + lines[len(lines) // 2 :][:5]
     separator = max(_SEPARATORS, key=lambda mark: sum(_values(_split(line, mark)) for line in probe))
     if separator == " ":
-        text = re.sub(rb"(?m)^ +| +(?= |\r|$)", b"", text)
+        text = memoryview(re.sub(rb"(?m)^ +| +(?= |\r|$)", b"", text))
         lines = _head(text)
 
     rows = [_split(line, separator) for line in lines]
@@ -41,12 +41,17 @@ def delimited_sheet(text: bytes) -> Sheet:
     sample = [row for row in rows[start:] if len(row) == width and _is_data(row)]
     if separator == "," and start:
         _require_whole_numbers(max(map(len, rows[:start])), sample, start + 1)
-    load = partial(_load, text, sum(map(len, lines[:start])), start + 1, separator, width)
+    load = partial(_load, text[sum(map(len, lines[:start])) :], start + 1, separator, width)
     return Sheet(f"text, separated by {_SEPARATORS[separator]}", "line", rows[:start], sample, load)
 
 
-def _head(text: bytes) -> list[bytes]:
-    return text[:_HEAD].splitlines(keepends=True)[:SAMPLE]
+def _head(text: memoryview) -> list[bytes]:
+    return bytes(text[:_HEAD]).splitlines(keepends=True)[:SAMPLE]
+
+
+def _count(text: memoryview, char: str) -> int:
+    blocks = (np.asarray(text[at : at + _BLOCK]) for at in range(0, len(text), _BLOCK))
+    return sum(int(np.count_nonzero(block == ord(char))) for block in blocks)
 
 
 def _split(line: bytes, separator: str) -> Row:
@@ -87,8 +92,7 @@ def _require_whole_numbers(names: int, sample: list[Row], line: int) -> None:
 
 
 def _load(
-    text: bytes,
-    offset: int,
+    text: memoryview,
     first_line: int,
     separator: str,
     width: int,
@@ -111,7 +115,7 @@ def _load(
         kinds = {str(index): pa.string() for index in (*texts, *numbers)}
         kinds |= {str(index): pa.float64() for index in numbers if not careful and index not in texts}
         return arrow_csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text)[offset:]),
+            pa.BufferReader(text),
             # Arrow knows a row's number only on one thread, and blank lines are kept so that rows count lines.
             arrow_csv.ReadOptions(
                 use_threads=not careful, block_size=_BLOCK, column_names=list(map(str, range(width)))
@@ -130,17 +134,18 @@ def _load(
         try:
             table = read(careful=True)
         except pa.ArrowInvalid:
-            _require_closed_quotes(text[offset:], first_line)
+            _require_closed_quotes(text, first_line)
             raise broken[0] if broken else FileError(f"a line is longer than {_BLOCK:,} bytes") from None
     count = len(table) + len(ragged)
-    if text.find(b'"', offset) >= 0 and count != text.count(b"\n", offset) + (not text.endswith(b"\n")):
-        _require_closed_quotes(text[offset:], first_line)
-    lines = np.delete(np.arange(first_line, first_line + count), ragged)
+    if count != _count(text, "\n") + (text[-1:] != b"\n"):
+        _require_closed_quotes(text, first_line)
+    lines = np.arange(first_line, first_line + count)
+    lines = np.delete(lines, ragged) if ragged else lines
     return Cells({int(name): table[name] for name in table.column_names}, lines, len(ragged))
 
 
-def _require_closed_quotes(text: bytes, first_line: int) -> None:
+def _require_closed_quotes(text: memoryview, first_line: int) -> None:
     """An open quote swallows the lines after it."""
-    for number, line in enumerate(text.splitlines(), first_line):
+    for number, line in enumerate(bytes(text).splitlines(), first_line):
         if line.count(b'"') % 2:
             raise FileError("a quote is not closed; correct it", number)

@@ -25,13 +25,13 @@ class _Table(NamedTuple):
     columns: list[Any]
 
 
-def is_json(text: bytes) -> bool:
+def is_json(text: memoryview) -> bool:
     return bool(re.match(rb'\s*(\{\s*["}\']|\[\s*[\[\]{"0-9])', text))
 
 
-def json_sheet(text: bytes, ticker: str | None) -> Sheet:
+def json_sheet(text: memoryview, ticker: str | None) -> Sheet:
     try:
-        values = list(_values(text.decode()))
+        values = list(_values(str(text, "utf-8")))
         tables = list(_tables(values[0] if len(values) == 1 else values, ()))
     except json.JSONDecodeError as error:
         raise FileError(f"it is not valid JSON: {error.msg} at column {error.colno}", error.lineno) from None

@@ -29,6 +29,10 @@ from strategies.market.bars import Bars, iso
 from strategies.market.zones import zone
 from strategies.settings import duration_text
 
+# Unicode and the code pages of Windows. A header is too short to tell them from a hundred rarer ones.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp866", "cp874", "cp932", "cp949"]
+_ENCODINGS += ["cp950", *(f"cp{page}" for page in range(1250, 1259))]
+_HEAD = re.compile(rb"(?s).{1048576}(?:....)*?...[\0-9]")  # a mebibyte, and on to the end of a character
 _ZONE_IN_HEADER = re.compile(r"(?i)(?<![a-z])(?:(?:utc|gmt)(?: ?[-+][0-9:]+)?|[ecmp][sd]?t|[cew]es?t|msk|ist|jst)\b")
 
 
@@ -82,15 +86,21 @@ def refuse_future(path: Path, bars: Bars, timeframe: int) -> None:
 
 def _open(path: Path, ticker: str | None) -> Sheet:
     data = unpack(path)
-    if data[:4] in KINDS:
+    if bytes(data[:4]) in KINDS:
         return columnar_sheet(data)
-    if (decoded := from_bytes(data).best()) is None:
-        raise FileError("it is not text, Parquet or Feather; export the bars as CSV")
-    text = data if decoded.encoding == "ascii" else decoded.output()  # UTF-8, without a needless copy
-    del data, decoded
-    if not text or text.isspace():
+    data = _to_utf8(data)
+    if re.fullmatch(rb"\s*", data):
         raise FileError("it is empty; export it again")
-    return json_sheet(text, ticker) if is_json(text) else delimited_sheet(text)
+    return json_sheet(data, ticker) if is_json(data) else delimited_sheet(data)
+
+
+def _to_utf8(data: memoryview) -> memoryview:
+    head = _HEAD.match(data)
+    if (found := from_bytes(bytes(head[0] if head else data), cp_isolation=_ENCODINGS).best()) is None:
+        raise FileError("it is not text, Parquet or Feather; export the bars as CSV in UTF-8")
+    if found.encoding == "utf_8" and np.asarray(data).max(initial=0) < 128:
+        return data  # decoding would only copy it
+    return memoryview(str(data, found.encoding, "replace").removeprefix("\ufeff").encode())
 
 
 def _decimal(sheet: Sheet, layout: Layout, settings: FileSettings) -> str:

@@ -31,6 +31,7 @@ def to_series(
     steps = np.diff(times)
     order = "newest first" if (steps < 0).sum() > (steps > 0).sum() else "oldest first"
     timeframe = _timeframe(steps if (steps >= 0).all() else np.diff(np.sort(times)), expected)
+    del steps
     if order == "newest first":
         bars, times, lines = bars[::-1].copy(), times[::-1], lines[::-1]
         offsets = None if offsets is None else offsets[::-1]
@@ -39,14 +40,20 @@ def to_series(
 
     # Bars longer than an hour keep to the wall clock when it changes; shorter ones keep their length.
     on_the_wall = timeframe > _HOUR
-    bars["time"] = times = times - timeframe * (at_close and on_the_wall)
-    if offsets is None:
-        utc = times if timezone == "UTC" else _to_utc(bars, lines, timezone, on_the_wall)
+    if at_close and on_the_wall:
+        times = times - timeframe
+    if offsets is None and timezone != "UTC":
+        bars["time"] = times
+        utc = _to_utc(bars, lines, timezone, on_the_wall)
         times, offsets = utc, times - utc
-    bars["time"] = times = times - timeframe * (at_close and not on_the_wall)
+    elif offsets is None:
+        offsets = np.zeros(len(times), np.int64)
+    if at_close and not on_the_wall:
+        times = times - timeframe
+    bars["time"] = times
 
     count = len(bars)
-    if (np.diff(times) <= 0).any():
+    if (times[1:] <= times[:-1]).any():
         rows = _each_once(bars, lines)
         order = order if (np.diff(rows) > 0).all() else "unordered"
         bars, times, offsets, lines = bars[rows], times[rows], offsets[rows], lines[rows]
@@ -66,7 +73,8 @@ def to_series(
 
 def _timeframe(gaps: Integers, expected: int | None) -> int:
     """The commonest gap. A thin market skips most bars, so an expected length serves if it is the least gap."""
-    lengths, counts = np.unique(gaps[gaps > 0], return_counts=True)
+    lengths, counts = np.unique(gaps, return_counts=True)
+    lengths, counts = lengths[lengths > 0], counts[lengths > 0]
     if not len(lengths):
         if expected and not len(gaps):
             return expected

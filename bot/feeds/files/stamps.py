@@ -83,9 +83,14 @@ def _of_counts(column: Column) -> Floats:
 
 def _split(column: Column, cut: int) -> tuple[Column, Column]:
     """Days and times of day repeat where moments do not, so apart there are few to parse."""
-    if matches(column, f"^[!-~]{{{cut}}}([ T]|$)").all():  # many times faster than the pattern
-        raw = column.cast(pa.binary())
-        return pc.binary_slice(raw, 0, cut).cast(pa.string()), pc.binary_slice(raw, cut + 1, 2**20).cast(pa.string())
+    raw = column.cast(pa.binary())
+    # Cutting at a fixed place is many times faster than the pattern, and only the different starts need checking.
+    starts = pc.binary_slice(raw, 0, cut + 1).dictionary_encode(null_encoding="encode")
+    days = starts.chunks[-1].dictionary
+    if matches(pa.chunked_array([days]), f"^[!-~]{{{cut}}}[ T]?$").all():
+        days = pc.binary_slice(days, 0, cut).cast(pa.string())
+        dates = pa.chunked_array([pa.DictionaryArray.from_arrays(chunk.indices, days) for chunk in starts.chunks])
+        return dates, pc.binary_slice(raw, cut + 1, 2**20).cast(pa.string())
     parts = pc.extract_regex(column, DAY_AND_CLOCK)
     return pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
 
@@ -95,27 +100,33 @@ def _of_days(dates: Column, clocks: Column, lines: Integers, order: str | None) 
     texts, which = distinct(dates)
     intraday = int(np.ptp(clock.local)) > 3600 or len(lines) > 2 * len(texts)
     days = parse_days([day_of(text) for text in texts], order, intraday, lambda at: int(lines[(which == at).argmax()]))
-    return clock._replace(local=_checked((days * DAY)[which], dates, lines) + clock.local)
+    if np.isnan(days).any():
+        _checked((days * DAY)[which], dates, lines)
+    clock.local[:] += (days * DAY).astype(np.int64)[which]
+    return clock
 
 
 def _of_clocks(column: Column, lines: Integers) -> Stamps:
     texts, which = distinct(column)
     digits = clock_digits(texts)
     parsed = [parse_clock(text, digits) for text in texts]
-    require(
-        np.array([clock is not None for clock in parsed])[which],
-        lines,
-        lambda row: (
-            f"{quoted(texts[which[row]])} is not a time of day; correct it, "
-            f"or give the format with {option('date_format', repr('%d/%m/%Y %H:%M'))}"
-        ),
-    )
+
+    def line_of(at: int) -> int:
+        return int(lines[(which == at).argmax()])
+
+    if None in parsed:
+        raise FileError(
+            f"{quoted(texts[parsed.index(None)])} is not a time of day; correct it, "
+            f"or give the format with {option('date_format', repr('%d/%m/%Y %H:%M'))}",
+            line_of(parsed.index(None)),
+        )
     clocks = [clock for clock in parsed if clock]
     seconds = np.array([clock.seconds for clock in clocks])[which]
     if all(clock.offset is None for clock in clocks):
         return Stamps(seconds, None, next((clock.zone for clock in clocks if clock.zone), None))
-    zoned = np.array([clock.offset is not None for clock in clocks])[which]
-    require(zoned == zoned[0], lines, lambda _: "some times state their zone and some do not; write them all alike")
+    if not all(zoned := [clock.offset is not None for clock in clocks]):
+        cause = "some times state their zone and some do not; write them all alike"
+        raise FileError(cause, line_of(zoned.index(not zoned[0])))
     return Stamps(seconds, np.array([clock.offset for clock in clocks])[which])
 
 

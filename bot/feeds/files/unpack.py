@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from bot.feeds.files.faults import FileError
@@ -24,21 +25,22 @@ def require_size(size: float = 0, rows: int = 0) -> None:
         raise FileError(f"it is too large: the limit is {limit}; export fewer years, or longer bars")
 
 
-def unpack(path: Path) -> bytes:
+def unpack(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
             require_size(size := path.stat().st_size)
             start = file.peek(4)
             if opener := next((opener for magic, opener in _PACKINGS.items() if start.startswith(magic)), None):
                 return _drain(opener(file), file, size)
-            return file.read() if size else _drain(file, file, size)  # a pipe has no size
+            # A pipe has no size. NumPy asks for huge pages, which fill several times faster than those of `read`.
+            return np.fromfile(file, np.uint8).data if size else _drain(file, file, size)
     except (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise FileError(
             getattr(error, "strerror", None) or f"it cannot be unpacked ({error}); fetch it again"
         ) from None
 
 
-def _drain(stream: IO[bytes], file: IO[bytes], size: int) -> bytes:
+def _drain(stream: IO[bytes], file: IO[bytes], size: int) -> memoryview:
     """The whole size is projected from the part so far, so that a file far too large is refused early."""
     whole = io.BytesIO()
     while block := stream.read(_BLOCK):
@@ -48,7 +50,7 @@ def _drain(stream: IO[bytes], file: IO[bytes], size: int) -> bytes:
             require_size(size * (ratio := whole.tell() / file.tell()))
             if ratio > _TIGHTEST:
                 raise FileError(f"it unpacks to over {_TIGHTEST:,} times its size, which no file of bars does")
-    return whole.getvalue()
+    return whole.getbuffer()
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
