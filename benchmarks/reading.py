@@ -1,5 +1,6 @@
 """A MetaTrader export of a million bars, beside pandas.read_csv and date parsing, tuned in three ways."""
 
+import gzip
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from benchmarks.measure import python, timed
+from benchmarks.measure import bars_file, python, timed
 from bot.feeds.files import read_bars
 from kernels.device import Device
 from strategies.market.bars import COLUMNS, Bars
@@ -49,5 +50,9 @@ def run(_: Device, __: Path | None) -> None:
                 raise SystemExit(f"our bars differ from those of pandas with the {engine} engine")
             dates = "dates as categories" if categories else "a date format"
             print(f"  pandas, {engine} engine and {dates}: {theirs:.3f} s for the same bars: {theirs / seconds:.1f}×")
+        clean = bars_file(file.bars, Path(folder) / "clean.csv")
+        (packed := Path(folder) / "clean.csv.gz").write_bytes(gzip.compress(clean.read_bytes(), 4))
+        for name, other in (("the clean format", clean), ("its gzip", packed)):
+            print(f"  habibot, {name}: {timed(partial(read_bars, other))[0]:.3f} s")
         whole = python("-m", "bot", "bars", path)
         print(f"  `habibot bars`, whole process: {whole.seconds:.2f} s and {whole.mebibytes:.0f} MiB")

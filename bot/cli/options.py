@@ -34,6 +34,9 @@ def _text(metavar: str, about: str) -> Any:
 
 _READING = {
     "timezone": _text("ZONE", "The zone of times that name none: UTC, broker, UTC+2, Europe/Athens..."),
+    "file.ignore_zone": Annotated[
+        bool | None, Option("--ignore-zone", help="Read times in --timezone even if the file states a zone.")
+    ],
     "file.columns": _text("LIST", "The columns in order, as time,open,high,low,close,-,volume; or as close=Last."),
     "file.date_format": _text("FORMAT", "The order in dates: dmy, mdy or ymd; or a format such as %d/%m/%Y."),
     "file.decimal": _text("dot|comma", "The decimal mark."),

@@ -41,6 +41,7 @@ class FileSettings(Settings):
     """What a file of bars cannot state about itself. docs/data.md explains them."""
 
     columns: dict[Role, str] = Field(default_factory=dict)  # a header, a number from 1, or - for none
+    ignore_zone: bool = False  # the zone that the file states is wrong, so the strategy's `timezone` applies
     date_format: str | None = None
     decimal: Literal["dot", "comma"] | None = None
     stamped: Literal["open", "close"] | None = None

@@ -37,6 +37,8 @@ def delimited_sheet(text: memoryview) -> Sheet:
 
     rows = [_split(line, separator) for line in lines]
     start = _first_bar(rows)
+    if start and lines[start].count(b'"') % 2 and lines[start - 1].count(b'"') % 2:
+        _require_closed_quotes(text[sum(map(len, lines[: start - 1])) :], start)  # the first bar began a line earlier
     width = Counter(len(row) for row in rows[start : start + 20] if _is_data(row)).most_common(1)[0][0]
     sample = [row for row in rows[start:] if len(row) == width and _is_data(row)]
     if separator == "," and start:
@@ -64,7 +66,7 @@ def _values(row: Row) -> int:
 
 
 def _is_data(row: Row) -> bool:
-    return any(map(is_dated, row)) or sum(map(is_number, row)) > 1
+    return sum(map(is_number, row)) > 1 or any(map(is_dated, row))
 
 
 def _first_bar(rows: list[Row]) -> int:
@@ -137,7 +139,7 @@ def _load(
             _require_closed_quotes(text, first_line)
             raise broken[0] if broken else FileError(f"a line is longer than {_BLOCK:,} bytes") from None
     count = len(table) + len(ragged)
-    if count != _count(text, "\n") + (text[-1:] != b"\n"):
+    if count != _count(text, "\n") + (text[-1] != ord("\n")) and _count(text, '"'):
         _require_closed_quotes(text, first_line)
     lines = np.arange(first_line, first_line + count)
     lines = np.delete(lines, ragged) if ragged else lines
@@ -146,6 +148,13 @@ def _load(
 
 def _require_closed_quotes(text: memoryview, first_line: int) -> None:
     """An open quote swallows the lines after it."""
-    for number, line in enumerate(bytes(text).splitlines(), first_line):
-        if line.count(b'"') % 2:
-            raise FileError("a quote is not closed; correct it", number)
+    odd = (number for number, line in enumerate(bytes(text).splitlines(), first_line) if line.count(b'"') % 2)
+    if (opened := next(odd, None)) is None:
+        return
+    if (closed := next(odd, None)) is None:
+        raise FileError("a quote is not closed; correct it", opened)
+    raise FileError(
+        f"a cell in quotes runs on to line {closed}, and cells cannot span lines; "
+        "remove the line breaks or that column, or close the quote",
+        opened,
+    )

@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 def find_layout(sheet: Sheet, settings: FileSettings) -> Layout:
     columns = list(zip(*sheet.sample, strict=True))
-    header = (_header(sheet.above, len(columns)) + [""] * len(columns))[: len(columns)]
+    header = (_aligned(_header(sheet.above, len(columns)), sheet.sample[0]) + [""] * len(columns))[: len(columns)]
     stated = {str(role): _index(name, header) for role, name in settings.columns.items()}
     roles = {role: index for role, index in stated.items() if index is not None}
     named = _by_name(sheet, header, set(roles.values()), settings.ticker)
@@ -39,7 +39,7 @@ def find_layout(sheet: Sheet, settings: FileSettings) -> Layout:
     if not any(header):
         roles = _by_position(columns, roles) | roles
 
-    for role in (*PRICES, "volume", "spread", "ticker", "closed", "ask open", "ask close"):
+    for role in (*PRICES, "volume", "spread", "ticker", "zone", "closed", "ask open", "ask close"):
         found = named[role] or (named[f"ask {role}"] if role in PRICES and role not in roles else [])
         found = [(rank, index) for rank, index in found if index not in roles.values()]
         if found and role not in stated:
@@ -70,6 +70,14 @@ def _header(above: list[Row], width: int) -> Row:
         return best
     wordy = (row for row in reversed(above) if sum(bool(words(cell)) for cell in row) >= min(4, width))
     return next((row for row in wordy if len(row) <= width + 1), [])
+
+
+def _aligned(header: Row, first: Row) -> Row:
+    """R and pandas may write no name, not even an empty one, above the times that begin each row."""
+    roles = [named[0] if named else None for named in map(role_of, header)]
+    if not 0 < len(header) < len(first) or roles[0] not in PRICES or {"date", "time"} & set(roles):
+        return header
+    return [""] * is_dated(first[0]) * (1 + (":" in first[1])) + header
 
 
 def _index(name: str, header: Row) -> int | None:
@@ -113,6 +121,10 @@ def _times(
     if not dated and "date" not in stated:
         return {}
     date = stated["date"] if "date" in stated else max(dated, key=lambda index: len(set(columns[index])))
+    if "date" not in stated and header[date]:
+        # Of two columns with one name, such as `t` and `T`, the later is the bar's end.
+        twins = (index for index in dated if header[index].lower() == header[date].lower())
+        date = min(twins, key=lambda index: (-len(set(columns[index])), columns[index][0]), default=date)
     clocks = [index for index in clocks if index != date]
     if not clocks and date + 1 in others and mostly(is_clock, date + 1):
         # Bare digits after the date are a price, unless they tell the bars of one day apart, or are all zero.

@@ -27,6 +27,7 @@ _ROLES = {
         時間 時刻 日時 시간""",
     "close time": "closetime timeclose endtime end timeperiodend",
     "ticker": "ticker symbol instrument pair secid code tscode símbolo тикер 代码 股票代码",
+    "zone": "timezone tz",
     "closed": "closed complete isclosed confirm",
 }
 _FILLERS = "price prices px preço precio prix prezzo kurs cours цена de di bid"

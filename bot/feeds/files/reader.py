@@ -21,7 +21,7 @@ from bot.feeds.files.nested import is_json, json_sheet
 from bot.feeds.files.numbers import decimal_mark, is_plain
 from bot.feeds.files.resample import resample
 from bot.feeds.files.series import to_series
-from bot.feeds.files.sheet import Cells, Sheet
+from bot.feeds.files.sheet import Cells, Sheet, distinct
 from bot.feeds.files.stamps import Stamps, parse_stamps
 from bot.feeds.files.unpack import require_size, unpack
 from bot.feeds.files.values import NUMBERS, of_ticker, parse_values, to_bars
@@ -30,10 +30,15 @@ from strategies.market.zones import zone
 from strategies.settings import duration_text
 
 # Unicode and the code pages of Windows. A header is too short to tell them from a hundred rarer ones.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp866", "cp874", "cp932", "cp949"]
-_ENCODINGS += ["cp950", *(f"cp{page}" for page in range(1250, 1259))]
+# Only with ASCII among them does the library prefer valid UTF-8 to the rest.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030"]
+_ENCODINGS += [f"cp{page}" for page in (866, 874, 932, 949, 950, *range(1250, 1259))]
+_WRAPPER = re.compile(rb"\s*(```\w*|~~~\w*|[\w.$]+\()")
 _HEAD = re.compile(rb"(?s).{1048576}(?:....)*?...[\0-9]")  # a mebibyte, and on to the end of a character
-_ZONE_IN_HEADER = re.compile(r"(?i)(?<![a-z])(?:(?:utc|gmt)(?: ?[-+][0-9:]+)?|[ecmp][sd]?t|[cew]es?t|msk|ist|jst)\b")
+_ZONE_IN_HEADER = re.compile(
+    r"(?i)(?<![a-z])(?:(?:utc|gmt)(?: ?[-+][0-9:]+)?|[ecmp][sd]?t|[cew]es?t|msk|ist|jst"
+    r"|(?:africa|america|asia|australia|europe|pacific|us)/[a-z_/]+)\b"
+)
 
 
 class BarFile(NamedTuple):
@@ -47,7 +52,7 @@ class BarFile(NamedTuple):
 def read_bars(
     path: Path, timezone: str = "UTC", timeframe: int | None = None, settings: FileSettings | None = None
 ) -> BarFile:
-    """`timezone` applies to times that name none. A `timeframe` that the bars do not have is an error."""
+    """`timezone` applies to times that name none, or to all with `ignore_zone`. Another `timeframe` is an error."""
     settings = settings or FileSettings()
     with reported(path):
         sheet = _open(path, settings.ticker)
@@ -75,7 +80,8 @@ def read_bars(
         wanted = duration_text(timeframe)
         fix = "" if timeframe % series.timeframe else f"; make them with {option('resample', wanted)}"
         raise UserError(f"{path} holds {duration_text(series.timeframe)} bars, not {wanted}{fix}")
-    applied = timezone if stamps.offsets is None else "as the file states"
+    unheeded = "" if timezone == "UTC" else f", not {timezone}; --ignore-zone overrides the file"
+    applied = timezone if stamps.offsets is None else f"as the file states{unheeded}"
     return BarFile(series.bars, series.timeframe, applied, ticker, facts)
 
 
@@ -91,6 +97,8 @@ def _open(path: Path, ticker: str | None) -> Sheet:
     data = _to_utf8(data)
     if re.fullmatch(rb"\s*", data):
         raise FileError("it is empty; export it again")
+    if (wrapper := _WRAPPER.match(data)) and is_json(data[wrapper.end() :]):
+        raise FileError("its JSON is inside a code fence or a function call; remove what stands before and after it")
     return json_sheet(data, ticker) if is_json(data) else delimited_sheet(data)
 
 
@@ -98,9 +106,10 @@ def _to_utf8(data: memoryview) -> memoryview:
     head = _HEAD.match(data)
     if (found := from_bytes(bytes(head[0] if head else data), cp_isolation=_ENCODINGS).best()) is None:
         raise FileError("it is not text, Parquet or Feather; export the bars as CSV in UTF-8")
-    if found.encoding == "utf_8" and np.asarray(data).max(initial=0) < 128:
+    encoding = found.encoding.replace("ascii", "utf_8")  # the rest of the file may go beyond ASCII
+    if encoding == "utf_8" and np.asarray(data).max(initial=0) < 128:
         return data  # decoding would only copy it
-    return memoryview(str(data, found.encoding, "replace").removeprefix("\ufeff").encode())
+    return memoryview(str(data, encoding, "replace").removeprefix("\ufeff").encode())
 
 
 def _decimal(sheet: Sheet, layout: Layout, settings: FileSettings) -> str:
@@ -129,16 +138,22 @@ def _columns(layout: Layout) -> dict[str, Any]:
 
 
 def _stamps(cells: Cells, layout: Layout, timezone: str, settings: FileSettings) -> Stamps:
-    """A zone may be named after each time, or in the header: Time (UTC), Gmt time, Date (EST)."""
+    """A zone may be named after each time, in a column, or in the header: Time (UTC), Gmt time, Date (EST)."""
     dates, clocks = (cells.columns.get(layout.roles.get(role, -1)) for role in ("date", "time"))
     stamps = parse_stamps(dates, clocks, cells.lines, settings.date_format)
+    if settings.ignore_zone:
+        return Stamps(stamps.local)
+    listed = distinct(cells.columns[layout.roles["zone"]])[0] if "zone" in layout.roles else []
     headers = " ".join(layout.header[layout.roles[role]] for role in ("date", "time") if role in layout.roles)
-    name = stamps.zone or next(iter(_ZONE_IN_HEADER.findall(headers)), None)
+    name = stamps.zone or " and ".join(filter(None, listed)) or next(iter(_ZONE_IN_HEADER.findall(headers)), None)
     if stamps.offsets is not None or name is None:
         return stamps
     if fixed := re.fullmatch(r"(?i)(utc|gmt)( ?[-+](0?[0-9]|1[0-4])(:[0-5][0-9])?)?", name):
         return Stamps(stamps.local, np.full(len(stamps.local), zone(fixed[0]).shift))
     if timezone == "UTC":
         example = name if "/" in name else "ZONE"
-        raise FileError(f"its times are in {quoted(name)}; name that zone with {option('timezone', example)}")
+        raise FileError(
+            f"its times are in {quoted(name)}; name that zone with {option('timezone', example)}, "
+            f"or if they are UTC after all, as true epochs are, give {option('ignore_zone')}"
+        )
     return stamps

@@ -66,12 +66,9 @@ def matches(column: Column, pattern: str) -> Flags:
     return found
 
 
-def encoded(column: Column) -> Column:
-    return column.cast(pa.string()).dictionary_encode(null_encoding="encode")
-
-
 def distinct(column: Column) -> tuple[list[str], NDArray[np.int32]]:
     """The different texts in the order of their appearance, and which of them each row has."""
-    coded = column if pa.types.is_dictionary(column.type) else encoded(column)
-    texts = [(text or "").strip() for text in coded.chunks[-1].dictionary.to_pylist()]
-    return texts, to_numpy(pa.chunked_array([chunk.indices for chunk in coded.chunks]), np.int32)
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+    texts = [(text or "").strip() for text in column.chunks[-1].dictionary.to_pylist()]
+    return texts, to_numpy(pa.chunked_array([chunk.indices for chunk in column.chunks]), np.int32)

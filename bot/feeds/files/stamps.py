@@ -1,6 +1,7 @@
 """A file's time columns as seconds on the clock that wrote them, and that clock's offset where the file states it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -96,13 +97,15 @@ def _split(column: Column, cut: int) -> tuple[Column, Column]:
 
 
 def _of_days(dates: Column, clocks: Column, lines: Integers, order: str | None) -> Stamps:
-    clock = _of_clocks(clocks, lines)
-    texts, which = distinct(dates)
+    with ThreadPoolExecutor(1) as beside:
+        coding = beside.submit(distinct, dates)
+        clock = _of_clocks(clocks, lines)
+    texts, which = coding.result()
     intraday = int(np.ptp(clock.local)) > 3600 or len(lines) > 2 * len(texts)
     days = parse_days([day_of(text) for text in texts], order, intraday, lambda at: int(lines[(which == at).argmax()]))
-    if np.isnan(days).any():
+    if np.isnan(days).any():  # only then is each row looked at, to name the line
         _checked((days * DAY)[which], dates, lines)
-    clock.local[:] += (days * DAY).astype(np.int64)[which]
+    clock.local[:] += (days * DAY).astype(np.int64).take(which)
     return clock
 
 
@@ -121,13 +124,13 @@ def _of_clocks(column: Column, lines: Integers) -> Stamps:
             line_of(parsed.index(None)),
         )
     clocks = [clock for clock in parsed if clock]
-    seconds = np.array([clock.seconds for clock in clocks])[which]
+    seconds = np.array([clock.seconds for clock in clocks]).take(which)
     if all(clock.offset is None for clock in clocks):
         return Stamps(seconds, None, next((clock.zone for clock in clocks if clock.zone), None))
     if not all(zoned := [clock.offset is not None for clock in clocks]):
         cause = "some times state their zone and some do not; write them all alike"
         raise FileError(cause, line_of(zoned.index(not zoned[0])))
-    return Stamps(seconds, np.array([clock.offset for clock in clocks])[which])
+    return Stamps(seconds, np.array([clock.offset for clock in clocks]).take(which))
 
 
 def _by_format(dates: Column, clocks: Column | None, lines: Integers, pattern: str) -> Stamps:

@@ -1,5 +1,6 @@
 """The rows that hold bars, and their prices, volumes and spreads."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from strategies.market.bars import BAR, COLUMNS, Bars, soundness
 from strategies.market.instrument import Instrument, infer_point
 
 NUMBERS = (*COLUMNS[1:], "ask open", "ask close")
+_BLOCK = 2**14  # bars that stay in the cache while their columns are filled
 _ANYTHING = Instrument("other", None, None, 1, 1)
 
 
@@ -37,8 +39,10 @@ def parse_values(cells: Cells, layout: Layout, decimal: str) -> tuple[Cells, dic
     """Leaves out the rows that hold no bar, and the cells that have now been read."""
     roles = {role: index for role, index in layout.roles.items() if role in NUMBERS}
     values, wrong = {}, {}
-    for role, index in roles.items():
-        values[role], wrong[role] = parse_numbers(cells.columns[index], decimal)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        parsed = threads.map(partial(parse_numbers, decimal=decimal), map(cells.columns.get, roles.values()))
+        for role, both in zip(roles, parsed, strict=True):
+            values[role], wrong[role] = both
     wanted = _hold_bars(cells, layout, values, wrong)
     for role, index in roles.items():
         bad = wanted & (np.isnan(values[role]) if role in PRICES else wrong[role])
@@ -58,7 +62,9 @@ def parse_values(cells: Cells, layout: Layout, decimal: str) -> tuple[Cells, dic
 
 def _hold_bars(cells: Cells, layout: Layout, values: dict[str, Floats], wrong: dict[str, Flags]) -> Flags:
     """Not blank rows, holidays without prices, repeated headers, totals at the end, or bars still forming."""
-    wanted: Flags = np.logical_or.reduce([np.abs(values[role]) > 0 for role in PRICES])
+    wanted: Flags = values["open"] > 0
+    if not wanted.all():
+        wanted = np.logical_or.reduce([np.abs(values[role]) > 0 for role in PRICES])
     if (dates := cells.columns[layout.roles["date"]]).type == pa.string():
         if (worded := ~wanted & np.logical_or.reduce([wrong[role] for role in PRICES])).any():
             wanted |= worded & matches(dates, "^[^A-Za-z]*[0-9]")  # a bar after all, whose prices are broken
@@ -74,6 +80,8 @@ def to_bars(values: dict[str, Floats], lines: Integers, widen: bool) -> tuple[Ba
     for role in ("volume", "spread"):
         column = values.setdefault(role, np.zeros(len(lines)))
         column[np.isnan(column)] = 0
+    if values["volume"][0] == -1 and (values["volume"] == -1).all():  # how some brokers say that there is none
+        values["volume"][:] = 0
     first, high, low, close = (values[role] for role in PRICES)
     outside = np.flatnonzero((first > high) | (close > high) | (first < low) | (close < low))
     top = np.maximum.reduce([first[outside], close[outside], high[outside]])
@@ -85,9 +93,9 @@ def to_bars(values: dict[str, Floats], lines: Integers, widen: bool) -> tuple[Ba
     for sound, fault in soundness(values):
         require(sound, lines, partial(_explain, values, fault, len(outside)))
     bars = np.zeros(len(lines), BAR)
-    for start in range(0, len(bars), 4096):  # in blocks that stay in the cache
+    for start in range(0, len(bars), _BLOCK):
         for role in COLUMNS[1:]:
-            bars[role][start : start + 4096] = values[role][start : start + 4096]
+            bars[role][start : start + _BLOCK] = values[role][start : start + _BLOCK]
     _spread_in_points(bars, values)
     return bars, int((mend & ~rounding).sum())
 

@@ -68,6 +68,13 @@ def test_a_header_may_state_the_zone_or_the_stamp(tmp_path):
     assert first("close_time", second="59") == "01-15T05:00"
 
 
+def test_a_zone_named_in_a_column_or_a_header_is_not_taken_for_utc(tmp_path):
+    header, *lines = flat("2024-01-15 10:00", "2024-01-15 11:00")
+    assert "'EST'" in refusal(tmp_path, [f"{header},Time Zone", *(f"{line},EST" for line in lines)])
+    assert times(read(tmp_path, [f"{header},tz", *(f"{line},UTC+2" for line in lines)]))[0] == "01-15T08:00"
+    assert "--timezone Asia/Tokyo" in refusal(tmp_path, [header.replace("time", "Time (Asia/Tokyo)"), *lines])
+
+
 def test_an_expected_timeframe_serves_a_thin_market(tmp_path):
     lines = flat(*(f"2024-01-15 10:{minute}" for minute in (10, 12, 14, 15, 17)))
     assert "--set timeframe" in refusal(tmp_path, lines)

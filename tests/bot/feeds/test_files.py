@@ -97,6 +97,9 @@ def test_spreadsheet_serials_and_epochs_that_change_their_unit(tmp_path):
         ("Date,Time,O,H,L,C,V", "{t:%F} 0:00,{t:%T},{o},{h},{l},{c},{v}"),
         ("sep=;\nExported;2024-03-15\n\nTime;Open;High;Low;Close;Volume\n;$;$;$;$;", ISO + ";{o};{h};{l};{c};{v}"),
         ('"Time,Open,High,Low,Close,Volume"', '"' + ISO + ',{o},{h},{l},{c},""{v:,.0f}"""'),
+        ("Open,High,Low,Close,Volume", ISO + ",{o},{h},{l},{c},{v}"),
+        ("Open High Low Close Volume", ISO + " {o} {h} {l} {c} {v}"),
+        ("T,t,o,c,h,l,v", "{s}999,{s}000,{o},{c},{h},{l},{v}"),
         ("0,1,2,3,4,5", "{s},{o},{h},{l},{c},{v}"),
         ("EURUSD hourly", "EURUSD,{s},{o},{h},{l},{c},{c},{v},3"),
     ],
@@ -110,6 +113,33 @@ def test_headers_as_programs_write_them(tmp_path, header, row):
 def test_encodings_and_line_ends(tmp_path, encoding, end):
     lines = ["Datum,Eröffnung,Hoch,Tief,Schluss,Volumen", *clean()[1:]]
     assert_same(read(tmp_path, end.join(lines).encode(encoding)).bars)
+
+
+def test_utf8_that_is_valid_in_a_code_page_too(tmp_path):
+    lines = [f"{HEADER},é٣²", *(f"{line},x" for line in clean(BARS[:2])[1:])]
+    assert read(tmp_path, lines).facts["unused"] == ["é٣²"]
+
+
+def test_a_polish_code_page(tmp_path):
+    lines = ["Data,Otwarcie,Najwyższy,Najniższy,Zamknięcie,Wolumen", *clean()[1:]]
+    assert_same(read(tmp_path, "\n".join(lines).encode("cp1250")).bars)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("shift", range(3))
+def test_the_sample_for_the_encoding_ends_between_characters(tmp_path, encoding, shift):
+    name = "平安银行" * 5000
+    lines = [" " * shift + f"{HEADER},ticker", *(f"{line},{name}" for line in clean()[1:])]
+    assert read(tmp_path, "\n".join(lines).encode(encoding)).ticker == name
+
+
+def test_a_stray_byte_beyond_that_sample_is_named_by_its_line(tmp_path):
+    text = "\n".join(f"{line},{'x' * 20_000}" for line in clean()).encode()
+    assert "line 62: the open" in refusal(tmp_path, text + b"\n2024-03-15 00:00,1\xa0000,2,1,2,0,x")
+
+
+def test_a_volume_of_minus_one_throughout_is_none(tmp_path):
+    assert not read(tmp_path, [HEADER, *rows(ISO + ",{o},{h},{l},{c},-1")]).bars["volume"].any()
 
 
 @pytest.mark.parametrize(
@@ -220,6 +250,10 @@ def test_first_days_of_months_are_not_taken_for_days_of_january(tmp_path):
         (b"PAR1 and no more", "not readable as Parquet"),
         (b"[[1704153600, 2, 3,\n1, 2], [17", "line 2: it is not valid JSON"),
         (b'{"error": "too many requests"}', "no table"),
+        (["```json", "[[1704153600, 2, 3, 1, 2]]", "```"], "code fence"),
+        (['show({"t": [1704153600]});'], "function call"),
+        ([f"{HEADER},note", *rows(ISO + ',{o},{h},{l},{c},{v},"a\nb"')], "line 2: a cell in quotes runs on to line 3"),
+        ([f"note,{HEADER}", *rows('"a\nb",' + ISO + ",{o},{h},{l},{c},{v}")], "line 2: a cell in quotes runs on"),
         (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -298,6 +332,14 @@ def test_parquet_and_feather(tmp_path, write, kind):
     assert_same(read_bars(tmp_path / "bars").bars)
 
 
+def test_broker_time_that_is_labelled_utc(tmp_path):
+    times = pa.array(BARS["time"] + 3 * 3600, pa.timestamp("s", "UTC"))
+    parquet.write_table(pa.table(LISTS | {"time": times}), tmp_path / "rates")
+    file = read(tmp_path, (tmp_path / "rates").read_bytes(), "broker", ignore_zone=True)
+    assert_same(file.bars)
+    assert file.timezone == "broker"
+
+
 @pytest.mark.parametrize(
     ("names", "cells"),
     [("AskOpen,AskHigh,AskLow,AskClose", "1.10013,1.3,1.3,1.3"), ("Spread", "0.00012"), ("Spread", 12)],
@@ -314,7 +356,8 @@ def test_what_is_written_reads_back_the_same_in_any_zone(tmp_path, name):
     write_bars(tmp_path / name, bars)
     file = read_bars(tmp_path / name, "broker")
     assert_same(file.bars, bars)
-    assert file.timezone == "as the file states"
+    assert file.timezone == "as the file states, not broker; --ignore-zone overrides the file"
+    assert read_bars(tmp_path / name).timezone == "as the file states"
 
 
 def test_history_is_read_by_the_strategys_keys_which_are_no_part_of_its_recipe(tmp_path):
