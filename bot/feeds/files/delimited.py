@@ -4,7 +4,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from bot.feeds.files.sheet import SAMPLE, Cells, Row, Sheet
 from bot.feeds.files.unpack import require_size
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_HEAD, _BLOCK = 2**20, 2**20
+_HEAD, _BLOCK, _PIECE, _LONGEST_LINE = 2**20, 2**18, 2**22, 2**20
 
 
 def delimited_sheet(text: memoryview) -> Sheet:
@@ -113,14 +115,16 @@ def _load(
         ragged.append(row.number - 1)
         return "skip"
 
-    def read(careful: bool) -> Any:
+    def read(part: memoryview, careful: bool = False) -> Any:
         kinds = {str(index): pa.string() for index in (*texts, *numbers)}
         kinds |= {str(index): pa.float64() for index in numbers if not careful and index not in texts}
         return arrow_csv.read_csv(
-            pa.BufferReader(text),
+            pa.BufferReader(part),
             # Arrow knows a row's number only on one thread, and blank lines are kept so that rows count lines.
             arrow_csv.ReadOptions(
-                use_threads=not careful, block_size=_BLOCK, column_names=list(map(str, range(width)))
+                use_threads=False,
+                block_size=_LONGEST_LINE if careful else _BLOCK,
+                column_names=list(map(str, range(width))),
             ),
             arrow_csv.ParseOptions(
                 delimiter=separator, ignore_empty_lines=False, invalid_row_handler=on_ragged if careful else None
@@ -131,19 +135,30 @@ def _load(
         )
 
     try:
-        table = read(careful=False)
+        # Arrow's own threads pass each block from core to core, which can take half as long again.
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            table = pa.concat_tables(threads.map(read, _pieces(text)))
     except pa.ArrowInvalid:
         try:
-            table = read(careful=True)
+            table = read(text, careful=True)
         except pa.ArrowInvalid:
             _require_closed_quotes(text, first_line)
-            raise broken[0] if broken else FileError(f"a line is longer than {_BLOCK:,} bytes") from None
+            raise broken[0] if broken else FileError(f"a line is longer than {_LONGEST_LINE:,} bytes") from None
     count = len(table) + len(ragged)
     if count != _count(text, "\n") + (text[-1] != ord("\n")) and _count(text, '"'):
         _require_closed_quotes(text, first_line)
     lines = np.arange(first_line, first_line + count)
     lines = np.delete(lines, ragged) if ragged else lines
     return Cells({int(name): table[name] for name in table.column_names}, lines, len(ragged))
+
+
+def _pieces(text: memoryview) -> list[memoryview]:
+    """Runs of whole lines."""
+    cuts = [0]
+    while cuts[-1] < len(text):
+        end = re.compile(rb"\r\n?|\n").search(text, cuts[-1] + _PIECE)
+        cuts.append(end.end() if end else len(text))
+    return [text[start:stop] for start, stop in pairwise(cuts)]
 
 
 def _require_closed_quotes(text: memoryview, first_line: int) -> None:

@@ -1,6 +1,5 @@
 """The rows that hold bars, and their prices, volumes and spreads."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -39,10 +38,8 @@ def parse_values(cells: Cells, layout: Layout, decimal: str) -> tuple[Cells, dic
     """Leaves out the rows that hold no bar, and the cells that have now been read."""
     roles = {role: index for role, index in layout.roles.items() if role in NUMBERS}
     values, wrong = {}, {}
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        parsed = threads.map(partial(parse_numbers, decimal=decimal), map(cells.columns.get, roles.values()))
-        for role, both in zip(roles, parsed, strict=True):
-            values[role], wrong[role] = both
+    for role, index in roles.items():
+        values[role], wrong[role] = parse_numbers(cells.columns[index], decimal)
     wanted = _hold_bars(cells, layout, values, wrong)
     for role, index in roles.items():
         bad = wanted & (np.isnan(values[role]) if role in PRICES else wrong[role])

@@ -14,7 +14,7 @@ from pyarrow import feather, parquet
 
 from bot.engine.training import recipe
 from bot.errors import UserError
-from bot.feeds.files import read_bars, unpack, write_bars
+from bot.feeds.files import delimited, read_bars, unpack, write_bars
 from bot.service.restore import read_history
 from strategies.market.bars import COLUMNS, least_gap, soundness
 from tests.bot.feeds.exports import BARS, HEADER, assert_same, clean, flat, read, refusal, rows
@@ -113,6 +113,19 @@ def test_headers_as_programs_write_them(tmp_path, header, row):
 def test_encodings_and_line_ends(tmp_path, encoding, end):
     lines = ["Datum,Eröffnung,Hoch,Tief,Schluss,Volumen", *clean()[1:]]
     assert_same(read(tmp_path, end.join(lines).encode(encoding)).bars)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 50, 333])
+def test_reading_in_pieces_keeps_bars_and_line_numbers(tmp_path, monkeypatch, end, size):
+    monkeypatch.setattr(delimited, "_PIECE", size)
+    lines = clean()
+    assert_same(read(tmp_path, end.join(lines).encode()).bars)
+    lines[30:30] = ["", "2024-03-13 06:00,1.1,1.2,0,1.1,5"]
+    assert "line 32: " in refusal(tmp_path, end.join(lines).encode())
+    lines = [f"{line},x" for line in clean()]
+    lines[30] = lines[30].replace("x", f'"a{end}b"')
+    assert "line 31: a cell in quotes" in refusal(tmp_path, end.join(lines).encode())
 
 
 def test_utf8_that_is_valid_in_a_code_page_too(tmp_path):
