@@ -63,6 +63,7 @@ def read_bars(
         cells, ticker = of_ticker(_load(sheet, layout, decimal), layout, settings.ticker)
         del sheet  # it holds the whole file
         cells, values = parse_values(cells, layout, decimal)
+        pa.default_memory_pool().release_unused()  # each step frees much that the next cannot reuse
         stamps, lines, skipped = _stamps(cells, layout, timezone, settings), cells.lines, cells.skipped
         del cells
         pa.default_memory_pool().release_unused()
