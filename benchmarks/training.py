@@ -22,12 +22,11 @@ def run(device: Device, file: Path | None) -> None:
     strategy = Strategy.model_validate({"symbol": "EURUSD", "timeframe": "5m", **preset("classic")})
     market, length = Market.observe(strategy, bars[: strategy.policy.lookback]), strategy.training.window
     ends = np.linspace(length - 1, len(bars) - 1, count).astype(int).tolist()
-    seconds, models = timed(lambda: list(train(strategy, market, bars, ends, device)), repeats=3)
+    spans = [(end + 1 - length, end + 1) for end in ends]
+    seconds, models = timed(lambda: list(train(strategy, market, bars, spans, device)), repeats=3)
     scores = [model.provenance.score for model in models]
 
-    rows = jax_search.rows_of(
-        build_tape(strategy.policy, bars, [Window(end + 1 - length, end + 1, 0) for end in ends], market)[0]
-    )
+    rows = jax_search.rows_of(build_tape(strategy.policy, bars, [Window(*span, 0) for span in spans], market)[0])
     theirs, found = min(
         (timed(jax_search.searcher(rows, scan), repeats=1) for scan in (False, True)), key=lambda run: run[0]
     )

@@ -42,93 +42,172 @@ def unit_profit(side: float, opened: float, closed: float, nights: float, rates:
     return side * (closed - opened) - rates.commission * (opened + closed) - swap * opened * nights
 
 
-@portable
-def _valued(position: np.void, bid: float, t: int, dealing: Dealing) -> tuple[float, float]:
-    """The price and the profit of closing at this bid in bar t."""
-    lots = position["lots"]
-    price = fill_price(bid, dealing.spread[t], dealing.slippage, lots < 0)
-    nights = dealing.nights[t] - position["nights"]
-    profit = unit_profit(np.sign(lots), position["price"], price, nights, dealing.rates)
-    return price, profit * abs(lots) * dealing.conversion[t]
+class Quote(NamedTuple):
+    """One bar, with the terms on which it is traded."""
+
+    time: int
+    open: float
+    high: float
+    low: float
+    close: float
+    spread: float
+    nights: float
+    conversion: float
+    allowed: bool
+    slippage: float
+    rates: Rates
+
+
+class Held(NamedTuple):
+    """A `POSITION`."""
+
+    lots: float
+    time: int
+    price: float
+    nights: float
+    stop: float
+    take: float
+
+
+class Order(NamedTuple):
+    """A `TARGET`."""
+
+    keep: bool
+    lots: float
+    stop: float
+    take: float
+
+
+class Exit(NamedTuple):
+    reason: int  # NONE if the position stayed open
+    held: Held
+    price: float
+    profit: float
+
+
+NONE = -1
 
 
 @portable
-def _close(position: np.void, bid: float, t: int, time: int, dealing: Dealing, reason: int, trade: np.void) -> None:
-    trade["open_time"], trade["close_time"], trade["reason"] = position["time"], time, reason
-    trade["lots"], trade["open_price"] = position["lots"], position["price"]
-    trade["close_price"], trade["profit"] = _valued(position, bid, t, dealing)
-    position["lots"] = position["stop"] = position["take"] = 0.0
+def _side(lots: float) -> float:
+    return 1.0 if lots > 0 else -1.0
 
 
 @portable
-def _exit(position: np.void, first: float, low: float, high: float, spread: float) -> tuple[int, float]:
-    """Why and at what bid a move from `first` through `low` and `high` ends the position; -1 if it does not."""
-    side = np.sign(position["lots"])
-    shift = spread if side < 0 else 0.0  # a short's levels trigger on the ask
+def flat() -> Held:
+    return Held(0.0, 0, 0.0, 0.0, 0.0, 0.0)
+
+
+@portable
+def exit_at(held: Held, bid: float, reason: int, quote: Quote) -> Exit:
+    if held.lots == 0 or reason == NONE:
+        return Exit(NONE, held, 0.0, 0.0)
+    price = fill_price(bid, quote.spread, quote.slippage, held.lots < 0)
+    profit = unit_profit(_side(held.lots), held.price, price, quote.nights - held.nights, quote.rates)
+    return Exit(reason, held, price, profit * abs(held.lots) * quote.conversion)
+
+
+@portable
+def unrealised_profit(held: Held, quote: Quote) -> float:
+    return exit_at(held, quote.close, END, quote).profit
+
+
+@portable
+def _triggered(held: Held, low: float, high: float, quote: Quote) -> Exit:
+    """Whether a move from the open through `low` and `high` reaches the stop or the take-profit."""
+    side = _side(held.lots)
+    shift = quote.spread if side < 0 else 0.0  # a short's levels trigger on the ask
     worst, best = (low, high) if side > 0 else (high, low)
-    stop, take = position["stop"] - shift, position["take"] - shift
-    touch = 1e-12 * first  # a price at the level counts, whichever way the sum above was rounded
-    if position["stop"] != 0 and side * (worst - stop) <= touch:
-        return STOP, first if side * (first - stop) < 0 else stop
-    if position["take"] != 0 and side * (take - best) <= touch:
-        return TAKE, take
-    return -1, 0.0
+    stop, take = held.stop - shift, held.take - shift
+    touch = 1e-12 * quote.open  # a price at the level counts, whichever way the sum above was rounded
+    if held.stop != 0 and side * (worst - stop) <= touch:
+        return exit_at(held, quote.open if side * (quote.open - stop) < 0 else stop, STOP, quote)
+    return exit_at(held, take, TAKE if held.take != 0 and side * (take - best) <= touch else NONE, quote)
 
 
 @portable
-def _protect(position: np.void, target: np.void, price: float) -> None:
-    side = np.sign(position["lots"])
-    stop = price - side * target["stop"]
-    if target["stop"] > 0 and (position["stop"] == 0 or side * (stop - position["stop"]) > 0):  # it never widens
-        position["stop"] = stop
-    position["take"] = price + side * target["take"] if target["take"] > 0 else 0.0
+def _entered(held: Held, order: Order, quote: Quote) -> Held:
+    """The position with the order's stop and take-profit; opened first, if there is none."""
+    side, price = _side(order.lots), fill_price(quote.open, quote.spread, quote.slippage, order.lots > 0)
+    if held.lots == 0:
+        held = Held(order.lots, quote.time, price, quote.nights, 0.0, 0.0)
+    stop = price - side * order.stop
+    tighter = order.stop > 0 and (held.stop == 0 or side * (stop - held.stop) > 0)  # a held stop never widens
+    take = price + side * order.take if order.take > 0 else 0.0
+    return Held(held.lots, held.time, held.price, held.nights, stop if tighter else held.stop, take)
+
+
+@portable
+def trade_bar(held: Held, order: Order, quote: Quote) -> tuple[Held, Exit, Exit]:
+    """Fill the order at the bar's open, then watch the bar for stops. Returns what is held, and an exit for each."""
+    keep = order.keep and quote.allowed
+    wanted = held.lots if keep else order.lots if quote.allowed else 0.0
+    stays = wanted == held.lots
+
+    first = _triggered(held, quote.open, quote.open, quote)  # the venue acts on a gap before our order arrives
+    if first.reason == TAKE:  # a bar that touches both is a loss, whichever came first
+        first = _triggered(held, quote.low, quote.high, quote)
+    if first.reason == NONE and not stays:
+        first = exit_at(held, quote.open, SIGNAL if quote.allowed else HOURS, quote)
+    if first.reason != NONE:
+        held = flat()
+    # A decision to stay in sends no order, so after a gap over its stop nothing opens anew.
+    if wanted != 0 and not keep and not (stays and first.reason != NONE):
+        held = _entered(held, order, quote)
+    second = _triggered(held, quote.low, quote.high, quote)
+    return held if second.reason == NONE else flat(), first, second
+
+
+@portable
+def held_of(position: np.void) -> Held:
+    return Held(
+        position["lots"], position["time"], position["price"], position["nights"], position["stop"], position["take"]
+    )
+
+
+@portable
+def order_of(target: np.void) -> Order:
+    return Order(target["keep"], target["lots"], target["stop"], target["take"])
+
+
+@portable
+def _quote(bars: Records, dealing: Dealing, t: int) -> Quote:
+    bar, terms = bars[t], (dealing.spread[t], dealing.nights[t], dealing.conversion[t], dealing.allowed[t])
+    return Quote(
+        bar["time"], bar["open"], bar["high"], bar["low"], bar["close"], *terms, dealing.slippage, dealing.rates
+    )
+
+
+@portable
+def _note(trade: np.void, ended: Exit, time: int) -> None:
+    trade["open_time"], trade["close_time"], trade["reason"] = ended.held.time, time, ended.reason
+    trade["lots"], trade["open_price"] = ended.held.lots, ended.held.price
+    trade["close_price"], trade["profit"] = ended.price, ended.profit
 
 
 @cpu_kernel
 def trade_bars(
-    bars: Records, targets: Records, dealing: Dealing, held: Records, trades: Records, unrealised: Floats
+    bars: Records, targets: Records, dealing: Dealing, position: Records, trades: Records, unrealised: Floats
 ) -> int:
-    """Fill `targets[t]` at the open of `bars[t]`, then watch the bar for stops. Returns the number of trades closed.
+    """Trade `targets[t]` on `bars[t]`, and return the number of trades closed.
 
-    `held[0]` is the position, before and after. `trades` needs room for two a bar.
+    `position[0]` is what is held, before and after. `trades` needs room for two a bar.
     """
-    position, count = held[0], 0
+    held, count, kept = held_of(position[0]), 0, position[0]
     for t in range(len(bars)):
-        bar, target, spread = bars[t], targets[t], dealing.spread[t]
-        keep = target["keep"] and dealing.allowed[t]
-        wanted = position["lots"] if keep else target["lots"] if dealing.allowed[t] else 0.0
-
-        if position["lots"] != 0:
-            # The venue's stop acts on a gap before any order of ours arrives.
-            reason, bid = _exit(position, bar["open"], bar["open"], bar["open"], spread)
-            if reason == TAKE:  # a bar that touches both is a loss, whichever came first
-                reason, bid = _exit(position, bar["open"], bar["low"], bar["high"], spread)
-            if reason < 0 and wanted != position["lots"]:
-                reason, bid = SIGNAL if dealing.allowed[t] else HOURS, bar["open"]
-            if reason >= 0:
-                if wanted == position["lots"]:
-                    wanted = 0.0  # the decision was to stay in, so no order was sent that could open another
-                _close(position, bid, t, bar["time"], dealing, reason, trades[count])
+        quote = _quote(bars, dealing, t)
+        held, first, second = trade_bar(held, order_of(targets[t]), quote)
+        for ended in (first, second):
+            if ended.reason != NONE:
+                _note(trades[count], ended, quote.time)
                 count += 1
-
-        if wanted != 0 and not keep:
-            price = fill_price(bar["open"], spread, dealing.slippage, wanted > 0)
-            if position["lots"] == 0:
-                position["lots"], position["time"] = wanted, bar["time"]
-                position["price"], position["nights"] = price, dealing.nights[t]
-            _protect(position, target, price)
-
-        if position["lots"] != 0:
-            reason, bid = _exit(position, bar["open"], bar["low"], bar["high"], spread)
-            if reason >= 0:
-                _close(position, bid, t, bar["time"], dealing, reason, trades[count])
-                count += 1
-        unrealised[t] = _valued(position, bar["close"], t, dealing)[1] if position["lots"] != 0 else 0.0
+        unrealised[t] = unrealised_profit(held, quote)
+    kept["lots"], kept["time"], kept["price"], kept["nights"], kept["stop"], kept["take"] = held
     return count
 
 
 @cpu_kernel
-def close_at_end(bars: Records, dealing: Dealing, held: Records, trades: Records) -> None:
-    """Close the position at the close of the last bar."""
-    t = len(bars) - 1
-    _close(held[0], bars[t]["close"], t, bars[t]["time"], dealing, END, trades[0])
+def close_at_end(bars: Records, dealing: Dealing, position: Records, trades: Records) -> None:
+    """The trade that closes the position at the close of the last bar."""
+    quote = _quote(bars, dealing, len(bars) - 1)
+    _note(trades[0], exit_at(held_of(position[0]), quote.close, END, quote), quote.time)

@@ -22,3 +22,17 @@ TRADE = np.dtype(
         ("reason", "i8"),
     ]
 )
+
+BETS = 0.2 / 2.0 ** np.arange(8)
+"""The shares of its wealth that the evidence gate bets on a bar. The small ones suit edges of a real size."""
+
+GATE = np.dtype(
+    [
+        ("open", "?"),
+        ("wealth", "f8", len(BETS)),
+        *((name, "i8") for name in ("bets", "count")),
+        *((name, "f8") for name in ("threshold", "evidence", "unstaked", "lowest")),
+        *((name, "f8") for name in ("total", "squares", "edge", "variance", "doubt")),
+    ],
+    align=True,
+)

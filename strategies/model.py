@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ class Provenance:
     seed: int
     score: float
     promise: float
+    diagnostics: Mapping[str, float]
     device: str
 
     def to_json(self) -> str:

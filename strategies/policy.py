@@ -39,6 +39,7 @@ class Fit(NamedTuple):
     tensors: Tensors
     score: float
     promise: float = 0.0  # the gain a bar, in units of `Market.risk`, that validation makes safe to expect
+    diagnostics: Mapping[str, float] = {}
 
 
 class Failure(NamedTuple):
@@ -66,6 +67,10 @@ class Policy(Protocol):
     def targets(self, tensors: Tensors, block: Block) -> Records:
         """A `TARGET` for each of the block's rows."""
 
+    def study(self, tensors: Tensors, block: Block, seed: int, device: "Device") -> Fit | Failure:
+        """Learn from a block that these tensors traded. It is asked only of a policy with a `study_every`."""
+        return Failure("this policy does not study")
+
 
 class PolicySettings(Settings):
     kind: str
@@ -85,6 +90,11 @@ class PolicySettings(Settings):
     def fingerprint(self) -> str:
         """The inputs, in order. A model serves only a policy with the fingerprint that it was trained under."""
         return f"{self.kind} on {self.inputs}"
+
+    @property
+    def study_every(self) -> int | None:
+        """How many bars a model trades before it studies them."""
+        return None
 
     def rows(self, bars: Bars) -> Singles:
         """The unscaled inputs of each bar that has its whole lookback among these."""

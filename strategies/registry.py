@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from strategies.habi.settings import HabiSettings
 from strategies.mlp.settings import MlpSettings
 
 
@@ -13,4 +14,4 @@ def _with_kind(value: Any) -> Any:
     return {"kind": "mlp", **value} if isinstance(value, dict) else value
 
 
-AnyPolicy = Annotated[MlpSettings, Field(discriminator="kind"), BeforeValidator(_with_kind)]
+AnyPolicy = Annotated[MlpSettings | HabiSettings, Field(discriminator="kind"), BeforeValidator(_with_kind)]

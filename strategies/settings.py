@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 DAY = 86_400
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
@@ -12,6 +12,17 @@ _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Switch(Settings):
+    """A section that `off` alone turns off."""
+
+    enabled: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_word(cls, keys: Any) -> Any:
+        return {"enabled": keys} if isinstance(keys, str | bool) else keys
 
 
 def parse_duration(value: object) -> int:

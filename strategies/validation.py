@@ -20,6 +20,11 @@ class Earnings(NamedTuple):
         """The mean gain less two standard errors, since the model was picked on these very bars."""
         return max(0.0, float(self.gains.mean() - 2 * self.gains.std() / np.sqrt(len(self.gains))))
 
+    def clearly_trails(self, other: "Earnings") -> bool:
+        """On the same bars, by more than two standard errors."""
+        lead = self.gains - other.gains
+        return bool(lead.mean() < -2 * lead.std() / np.sqrt(len(lead)))
+
 
 def earnings(targets: Records, block: Block) -> Earnings:
     bars, count = block.bars, len(targets)

@@ -63,7 +63,12 @@ def market_of(strategy, bars):
 
 
 def model_of(strategy, bars, device=None):
-    return next(train(strategy, market_of(strategy, bars), bars, [len(bars) - 1], device or open_device("cpu")))
+    return models_of(strategy, bars, [len(bars) - 1], device)[0]
+
+
+def models_of(strategy, bars, ends, device=None):
+    spans = [(max(0, end + 1 - strategy.training.window), end + 1) for end in ends]
+    return list(train(strategy, market_of(strategy, bars), bars, spans, device or open_device("cpu")))
 
 
 def write_bars(path, bars):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bot.cli import bars, dataset, demo, research, service, setup
+from bot.cli import bars, dataset, demo, models, research, service, setup
 from bot.errors import UserError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     service.replay,
     service.status,
     service.trades,
+    models.models,
     bars.bars,
     dataset.dataset,
     research.backtest,

@@ -16,7 +16,7 @@ OptionalConfig = Annotated[
     Path | None, Option("--config", "-c", metavar="CFG", help="Take the strategy from a config.")
 ]
 StrategyName = Annotated[str | None, Option(metavar="NAME", help="Which strategy, if the config has several.")]
-PolicyKind = Annotated[str | None, Option(metavar="KIND", help="The kind of policy: mlp.")]
+PolicyKind = Annotated[str | None, Option(metavar="KIND", help="The kind of policy: mlp or habi.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="Start from a preset, such as classic.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a strategy's key, such as training.every=5d.")

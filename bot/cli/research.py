@@ -25,6 +25,7 @@ def backtest(
     device: options.DeviceChoice = None,
     model: Annotated[Path | None, Option(metavar="M", help="Trade this model, frozen, instead of retraining.")] = None,
     trades: Annotated[Path | None, Option(metavar="CSV", help="Write the trades to this file.")] = None,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Write a page with charts to this file.")] = None,
     as_json: options.AsJson = False,
     *,
     reading: options.Reading,
@@ -38,8 +39,8 @@ def backtest(
     from bot.store.models import load_model_for
     from strategies.model import Model
 
-    if trades:
-        require_writable(trades, file, config, model)
+    for output in filter(None, (trades, report)):
+        require_writable(output, file, config, model)
     keys = {"policy.kind": policy, "symbol": symbol, "training.device": device, "model": model, **reading}
     settings, read = settle(file, Choices(config, strategy, preset, assignments or (), keys))
     source = load_model_for(settings, settings.model) if settings.model else device_for(settings)
@@ -51,6 +52,10 @@ def backtest(
         with trades.open("w", encoding="utf-8") as out:
             out.writelines(csv_lines(trades_of(result.trades)))
     summary = summarise(result, read.timezone)
+    if report:
+        from bot.research.report import page
+
+        report.write_text(page.report(result, summary), encoding="utf-8")
     print(json.dumps(summary, indent=2) if as_json else describe(summary))
 
 
@@ -90,7 +95,7 @@ def train(
     hardware, market = device_for(settings), Market.observe(settings, bars[: settings.policy.lookback])
     note(f"Training on {hardware.description}")
     with progress_bar("Training", total=None):
-        outcome = next(train(settings, market, bars, [len(bars) - 1], hardware))
+        outcome = next(train(settings, market, bars, [(len(bars) - settings.training.window, len(bars))], hardware))
     if isinstance(outcome, Failure):
         raise UserError(f"the training failed: {outcome.reason}")
     save_model(outcome, out)

@@ -13,7 +13,7 @@ from strategies.market.terms import Terms
 from strategies.market.zones import ZoneName
 from strategies.policy import FEWEST_ROWS
 from strategies.registry import AnyPolicy
-from strategies.settings import Duration, Settings
+from strategies.settings import Duration, Settings, Switch
 
 
 def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
@@ -26,12 +26,22 @@ Name = Annotated[str, StringConstraints(min_length=1, max_length=64)]
 
 class Training(Settings):
     window: Annotated[int, Field(le=10_000_000)] = 10_000
-    every: Duration | None = None  # by default a fiftieth of the window
+    every: Duration | None = None  # by default a twentieth of the window
     delay: Annotated[int, Field(ge=1)] = 1
+    trial: Annotated[int, Field(ge=0)] = 250
+    lifetime: Annotated[int, Field(ge=1)] | None = None  # bars; by default four times `every`, and the delay
     seed: int = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     deadline: Duration = 1800
-    expire_after: Annotated[int, Field(ge=1)] = 3
+
+
+class RelevanceSettings(Switch):
+    floor: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    cooldown: Annotated[int, Field(ge=1)] = 250
+
+
+class GateSettings(Switch):
+    paper_trades: Annotated[int, Field(ge=0)] = 30
 
 
 Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker"]
@@ -78,6 +88,8 @@ class FileSettings(Settings):
 class Strategy(Terms):
     policy: AnyPolicy = Field(default="mlp", validate_default=True)
     training: Training = Field(default_factory=Training)
+    relevance: RelevanceSettings = Field(default_factory=RelevanceSettings)
+    gate: GateSettings = Field(default_factory=GateSettings)
     preset: str | None = None
     model: LocalPath | None = None
     history: LocalPath | None = None
@@ -86,7 +98,16 @@ class Strategy(Terms):
 
     @property
     def every(self) -> int:
-        return self.training.every or self.timeframe * (self.training.window // 50)
+        return self.training.every or self.timeframe * (self.training.window // 20)
+
+    @property
+    def every_bars(self) -> int:
+        return max(-(-self.every // self.timeframe), self.training.delay)
+
+    @property
+    def lifetime(self) -> int:
+        """It is counted in bars, so that a weekend does not age a model."""
+        return self.training.lifetime or 4 * self.every_bars + self.training.delay
 
     @property
     def bars_needed(self) -> int:

@@ -6,14 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bot.config.schema import Strategy
-from bot.engine.schedule import Schedule
-from bot.engine.state import Attempt, State
-from bot.engine.training import recipe
-from kernels.arrays import Floats, Records
+from bot.engine.relevance import PARTS, Course, measure
+from bot.engine.state import Attempt, Gate, Relevance, State
+from bot.engine.succession import Succession
+from bot.engine.training import Job, clearly_worse, recipe
+from kernels.arrays import Flags, Floats, Records
+from kernels.monitors import weigh
 from kernels.records import TARGET, TRADE
 from strategies.market.account import close_out, follow
 from strategies.market.bars import NO_BARS, Bars
-from strategies.market.market import Market
+from strategies.market.holdings import AccountState
+from strategies.market.market import RISK_BARS, Market
 from strategies.model import Model
 from strategies.policy import Block, Failure
 
@@ -24,127 +27,165 @@ class Step(NamedTuple):
     """What one block of bars did. One model, or none, decided all of them."""
 
     bars: Bars
+    model: str | None
     targets: Records
     trades: Records
     profit: Floats  # of the account so far, at each close, with the open position valued as if closed
+    relevance: Floats  # (bars, PARTS)
+    gate: Flags  # open, after each bar
     handover: Attempt | None  # the training whose outcome took effect at the first of these bars
+    change: bool  # whether the last of them showed that the market had changed
+
+
+class _Draft(NamedTuple):
+    """A block as it would go, before anything is remembered of it."""
+
+    account: AccountState
+    targets: Records
+    trades: Records
+    profit: Floats
+    gains: Floats
+    course: Course
 
 
 class Engine:
     """The result does not depend on how the bars are cut into blocks, nor on restarts between them."""
 
-    def __init__(self, strategy: Strategy, frozen: Model | None = None) -> None:
-        self.strategy, self.state = strategy, State(recipe=recipe(strategy), model=_name(frozen))
-        self.market: Market | None = None
-        self._policy, self._schedule, self._lookback = (
-            strategy.policy.build(),
-            Schedule(strategy),
-            strategy.policy.lookback,
-        )
-        self._frozen = self.model = frozen
-        self._successor: Model | None = None
-        self._recent = NO_BARS
+    def __init__(
+        self,
+        strategy: Strategy,
+        frozen: Model | None = None,
+        state: State | None = None,
+        recent: Bars = NO_BARS,
+        models: Mapping[str, Model] | None = None,
+    ) -> None:
+        """To resume, give the stored state, its last `lookback` bars, and those of its models that are still usable.
 
-    def resume(self, state: State, recent: Bars, models: Mapping[str, Model]) -> None:
-        """Go on from a stored state and its last `lookback` bars. `models` holds those it names that are still usable.
-
-        A lost model or changed settings start a training at once.
+        A lost model starts a training at once. So do changed settings, which also void the evidence.
         """
-        self.state, self._recent = state, recent[1 - self._lookback :]
-        self.market = state.observed and Market(self.strategy, *state.observed)
-        self.model = self._frozen or models.get(state.model or "")
-        lost, changed = state.model is not None and self.model is None, state.recipe != recipe(self.strategy)
-        state.model, state.recipe = _name(self.model), recipe(self.strategy)
-        if self._frozen or lost or changed:
-            state.pending = state.next_training = None
-            if not self._frozen and state.bars >= self.strategy.training.window:
-                self._ask_for_training()
-        elif state.pending and state.pending.model:
-            self._successor = models.get(state.pending.model)
-            state.pending.model = _name(self._successor)
+        self.strategy, self._policy, self._lookback = strategy, strategy.policy.build(), strategy.policy.lookback
+        self.state = state = state or State()
+        self.succession, self._recent = (
+            Succession(strategy, state, {frozen.name: frozen} if frozen else models or {}),
+            recent[1 - self._lookback :],
+        )
+        self.market = Market(strategy, *state.observed) if state.observed else None
+        if self.market is None and len(recent) >= self._lookback:  # the lookback was shortened before it had filled
+            self._observe(recent)
 
-    @property
-    def wanted(self) -> int | None:
-        """The last bar of the window that should be in training now."""
-        pending = self.state.pending
-        return pending.last_bar if pending and not pending.finished else None
+        if changed := state.recipe != recipe(strategy, frozen):
+            state.recipe, state.relevance, state.gate, state.paper_trades = (
+                recipe(strategy, frozen),
+                Relevance(),
+                Gate(),
+                0,
+            )
+        lost = state.lineage.model is not None and self.succession.model is None
+        if frozen:
+            if changed:
+                self.succession.pin(frozen)
+        elif lost or (changed and not state.lineage.pinned):
+            self.succession.start_anew()
 
-    def on_training(self, outcome: Model | Failure) -> None:
-        """The outcome of the wanted training. It takes effect after `training.delay`, or at the next bar."""
-        assert self.state.pending is not None
-        if isinstance(outcome, Failure):
-            self.state.pending.failure = outcome.reason
-        else:
-            self.state.pending.model, self._successor = outcome.name, outcome
+    def job(self, window: Bars) -> Job:
+        """The wanted training, given the `length` bars that end with its `last_bar`."""
+        attempt = self.succession.wanted
+        assert attempt is not None and self.market is not None  # noqa: PT018
+        return Job(self.strategy, self.market, attempt, window, self.succession.model if attempt.account else None)
+
+    def on_training(self, job: Job, outcome: Model | Failure) -> None:
+        """It takes effect after `training.delay`, or if late, at the next bar. A job no longer wanted is ignored."""
+        serving, worse = self.succession.model, False
+        if job.attempt is self.succession.wanted:
+            if serving and job.attempt.held_out and isinstance(outcome, Model):
+                worse = clearly_worse(self.strategy, job.market, outcome, serving, job.window, job.attempt.held_out)
+            self.succession.receive(outcome, worse)
 
     def on_bars(self, bars: Bars, fresh: bool = False) -> Step | None:
-        """Decide on the first of these bars, up to where a training starts or takes over.
+        """Decide on the first of these bars, up to where a training starts or the model changes.
 
         Old bars wait for a training that is due, and then None is returned. Fresh bars never wait.
         """
-        state, handover = self.state, None
-        if state.pending and state.bars >= state.pending.handover:
-            if state.pending.finished:
-                handover = self._hand_over(state.pending)
-            elif not fresh:
-                return None
+        state, succession = self.state, self.succession
+        if succession.is_awaited and not fresh:
+            return None
+        handover, leading = succession.turn_over(), self._lookback - 1 - len(self._recent)
+        bars = bars[: min(succession.quiet_bars(bars["time"]), leading if leading > 0 else _LONGEST_BLOCK)]
+        history, model = _joined(self._recent, bars), state.lineage.model
+        if self.market is None and leading <= 0:
+            self._observe(history[: self._lookback])
 
-        bars, due = bars[:_LONGEST_BLOCK], len(bars)
-        if state.pending and state.bars < state.pending.handover:
-            bars = bars[: state.pending.handover - state.bars]
-        elif not state.pending and not self._frozen:
-            due = self._schedule.first_due(bars["time"], state.bars, state.next_training)
-            bars = bars[: due + 1]
-        step = Step(bars, *self._trade(bars), handover)
-        if due < len(bars):
-            self._ask_for_training()
-        return step
+        draft = self._draft(history, len(bars))
+        alarms = np.flatnonzero(self._alarms(draft.course))
+        if len(alarms) and (count := alarms[0] + 1) < len(bars):
+            bars, history = bars[:count], history[: len(self._recent) + count]
+            draft = self._draft(history, len(bars))
+
+        self._recent, state.account = history[1 - self._lookback :].copy(), draft.account
+        state.bars, state.last_bar = state.bars + len(bars), int(bars["time"][-1])
+        state.relevance, gate = draft.course.state_after(-1), self._weigh(bars, draft.gains)
+        state.paper_trades += fresh * len(draft.trades)
+        if change := bool(len(alarms)) and state.relevance.results == 0:
+            succession.forget(state.relevance.shortfall_bars)
+            # The evidence was of another market. Each new start faces twice the odds, as after the gate shuts.
+            state.relevance, state.gate, gate[-1] = Relevance(), Gate(threshold=2 * state.gate.threshold), False
+        succession.after(bars["time"], irrelevant=bool(len(alarms)))
+        return Step(bars, model, draft.targets, draft.trades, draft.profit, draft.course.parts, gate, handover, change)
 
     def finish(self) -> Records:
         """The trade that closes what is still open, if anything is."""
         return close_out(self.state.account, self.market, self._recent[-1:]) if self.market else np.empty(0, TRADE)
 
-    def _trade(self, bars: Bars) -> tuple[Records, Records, Floats]:
-        state, history, previous = self.state, _joined(self._recent, bars), self.state.last_bar
-        self._recent = history[1 - self._lookback :].copy()
-        state.bars, state.last_bar = state.bars + len(bars), int(bars["time"][-1])
-        if self.market is None and len(history) >= self._lookback:
-            self._observe(history[: self._lookback])
-
-        targets = np.zeros(len(bars), TARGET)  # without a model, be flat
-        if self.market is None:
-            return targets, np.empty(0, TRADE), np.zeros(len(bars))
-        if self.model:
+    def _draft(self, history: Bars, count: int) -> _Draft:
+        state, market, model, ready = (
+            self.state,
+            self.market,
+            self.succession.model,
+            len(history) - count >= self._lookback - 1,
+        )
+        account, targets = state.account.model_copy(), np.zeros(count, TARGET)  # without a model, be flat
+        trades, profit, gains, course = (
+            np.empty(0, TRADE),
+            np.zeros(count),
+            np.zeros(count),
+            Course(np.zeros((count, len(PARTS)))),
+        )
+        if market and model and ready:
             rows = self.strategy.policy.rows(history)
-            if len(rows):
-                block = Block(history, rows, self.market, state.account)
-                targets[-len(rows) :] = self._policy.targets(self.model.tensors, block)
-        return targets, *follow(state.account, self.market, bars, previous or int(bars["time"][0]), targets)
+            targets = self._policy.targets(model.tensors, Block(history, rows, market, state.account))
+        if market:
+            trades, profit = follow(account, market, history[-count:], state.last_bar or 0, targets)
+        if market and ready:
+            gains = np.diff(profit, prepend=state.account.profit) / market.risk(history[-count - RISK_BARS :])
+            if model:
+                course = measure(self.strategy, model, self.succession.age, state.relevance, rows, gains)
+        return _Draft(account, targets, trades, profit, gains, course)
+
+    def _alarms(self, course: Course) -> Flags:
+        """The bars that show a change of the market, or that would start an early training."""
+        settings, free_from, count = self.strategy.relevance, self.succession.free_from, len(course.parts)
+        if not settings.enabled or self.succession.model is None or self.state.lineage.pinned:
+            return np.zeros(count, np.bool_)
+        alarms: Flags = course.parts[:, PARTS.index("results")] == 0
+        if free_from is not None:
+            alarms |= (course.parts.min(axis=1) < settings.floor) & (
+                self.state.bars + 1 + np.arange(count) >= free_from
+            )
+        return alarms
+
+    def _weigh(self, bars: Bars, gains: Floats) -> Flags:
+        """Evidence counts from the first model on, and only on bars later than any that the serving one learned from."""
+        gate, model = self.state.gate, self.succession.model
+        opens = np.full(len(bars), gate.open)
+        if model or gate.bets or gate.threshold > Gate().threshold:
+            known, record = int((bars["time"] <= model.provenance.last_bar).sum()) if model else 0, gate.record()
+            weigh(gains[known:], record, opens[known:])
+            self.state.gate = Gate.of(record[0])
+        return opens
 
     def _observe(self, first_bars: Bars) -> None:
         self.market = Market.observe(self.strategy, first_bars)
         self.state.observed = self.market.seen_point, self.market.first_price
-
-    def _ask_for_training(self) -> None:
-        state = self.state
-        assert state.last_bar is not None
-        if self.market is None:  # the lookback was shortened before it had filled
-            self._observe(self._recent)
-        state.pending = Attempt(last_bar=state.last_bar, handover=state.bars - 1 + self.strategy.training.delay)
-        state.next_training = self._schedule.after(state.last_bar)
-
-    def _hand_over(self, attempt: Attempt) -> Attempt:
-        state = self.state
-        state.pending, state.last_training = None, attempt
-        state.failures = 0 if attempt.model else state.failures + 1
-        # Expiry counts failed trainings, not hours, so that a weekend does not age a model.
-        if attempt.model or state.failures >= self.strategy.training.expire_after:
-            state.model, self.model, self._successor = attempt.model, self._successor, None
-        return attempt
-
-
-def _name(model: Model | None) -> str | None:
-    return model.name if model else None
 
 
 def _joined(earlier: Bars, later: Bars) -> Bars:

@@ -1,29 +1,63 @@
-"""When to train: on a fixed grid of bar time, counted from 1970 in UTC, so that no restart or clock change moves it."""
+"""When to train, and on which bars.
+
+Scheduled trainings lie on a fixed grid of bar time, counted from 1970 in UTC, which no restart, clock change or early
+training moves.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 
 from bot.config.schema import Strategy
+from bot.engine.state import Lineage, Reason
 from kernels.arrays import Integers
+from strategies.policy import FEWEST_ROWS
+
+_FEWEST_TRIED = 30
 
 
 class Schedule:
     def __init__(self, strategy: Strategy) -> None:
-        self._timeframe, self._every = strategy.timeframe, strategy.every
-        self._window, self._delay = strategy.training.window, strategy.training.delay
+        self._strategy, self._training, self._lead = strategy, strategy.training, strategy.policy.lookback - 1
 
-    def after(self, bar_time: int) -> int:
+    def grid_after(self, bar_time: int) -> int:
         """The first grid point after this bar's close."""
-        return ((bar_time + self._timeframe) // self._every + 1) * self._every
+        every = self._strategy.every
+        return ((bar_time + self._strategy.timeframe) // every + 1) * every
 
-    def first_due(self, times: Integers, seen: int, grid_point: int | None) -> int:
-        """The index of the bar that ends the next window; len(times) or more if none of these does."""
-        earliest = max(0, self._window - 1 - seen)
-        return earliest if grid_point is None else max(earliest, bisect_left(times, grid_point - self._timeframe))
+    def earliest(self, origin: int) -> int:
+        """How many bars must have been seen before any training."""
+        return origin + FEWEST_ROWS + 1 if origin else self._training.window
 
-    def foresee(self, times: Integers) -> Iterator[int]:
-        """The bars at which an engine that starts on these times, and waits for each training, will ask for one."""
-        index = self.first_due(times, 0, None)
-        while index < len(times):
-            yield index
-            index = max(index + self._delay, self.first_due(times, 0, self.after(int(times[index]))))
+    def next_due(self, times: Integers, seen: int, lineage: Lineage) -> tuple[int, Reason]:
+        """How many bars will have been seen when the next training is due. It may be more than these."""
+        dues: list[tuple[int, Reason]] = [(seen + self._on_grid(times, lineage.grid_time) + 1, "schedule")]
+        if lineage.regrow is not None:
+            dues.insert(0, (lineage.regrow, "change"))
+        dues = [(max(due, self.earliest(lineage.origin)), reason) for due, reason in dues]
+        if lineage.stretch and self._strategy.policy.study_every:
+            dues.append((lineage.stretch[0] + self._strategy.policy.study_every, "study"))
+        return min(((max(due, seen + 1), reason) for due, reason in dues), key=lambda due: due[0])
+
+    def window(self, seen: int, origin: int, tried: bool) -> tuple[int, int]:
+        """The length of the window that ends here, and how many of its last bars are kept for a trial."""
+        length = min(self._training.window, seen - origin + self._lead, seen)
+        held_out = min(self._training.trial, (length - self._lead) // 10, length - self._lead - FEWEST_ROWS - 1)
+        return length, held_out if tried and held_out >= _FEWEST_TRIED else 0
+
+    def regrow(self, seen: int, origin: int) -> int | None:
+        """After a change, train whenever there are half as many bars again, until the schedule is as quick."""
+        wait = max((seen - origin) // 2, FEWEST_ROWS)
+        growing = origin and seen - origin + self._lead < self._training.window
+        return seen + wait if growing and wait < self._strategy.every_bars else None
+
+    def foresee(self, times: Integers, seen: int, origin: int) -> Iterator[tuple[int, int]]:
+        """The bars that scheduled trainings after the one at `seen` will learn from, if nothing intervenes."""
+        while True:
+            on_grid = self._on_grid(times, self.grid_after(int(times[seen - 1]))) + 1
+            if (seen := max(seen + self._training.delay, on_grid)) > len(times):
+                return
+            length, held_out = self.window(seen, origin, tried=True)
+            yield seen - length, seen - held_out
+
+    def _on_grid(self, times: Integers, grid_time: int | None) -> int:
+        return 0 if grid_time is None else bisect_left(times, grid_time - self._strategy.timeframe)

@@ -2,40 +2,87 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from bot.config.schema import Strategy
-from kernels.device import Device
+from bot.engine.state import Attempt
+from kernels.device import Device, open_device
+from strategies.drift import survey
 from strategies.market.bars import Bars
+from strategies.market.holdings import AccountState
 from strategies.market.market import Market
 from strategies.model import Model, Provenance
-from strategies.policy import Failure, Window
+from strategies.policy import Block, Failure, Tensors, Window
+from strategies.validation import earnings
 
 
 def train(
-    strategy: Strategy, market: Market, bars: Bars, ends: Sequence[int], device: Device
+    strategy: Strategy, market: Market, bars: Bars, spans: Sequence[tuple[int, int]], device: Device
 ) -> Iterator[Model | Failure]:
-    """The outcome for each window that ends with one of these bars."""
-    times, length = bars["time"], strategy.training.window
-    windows = [Window(max(0, end + 1 - length), end + 1, _seed(strategy, int(times[end]))) for end in ends]
-    settings = strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"})
-    fingerprint = strategy.policy.fingerprint
-    for window, fit in zip(windows, strategy.policy.build().train(bars, windows, market, device), strict=True):
+    """The outcome of learning from each `bars[start:stop]`."""
+    times, policy = bars["time"], strategy.policy
+    windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
+    settings, fingerprint = (
+        strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"}),
+        policy.fingerprint,
+    )
+
+    def surveyed(window: Window) -> Tensors:
+        return survey(policy.rows(bars[window.start : window.stop]), window.seed)
+
+    surveys = open_device("cpu").map(surveyed, windows) if strategy.relevance.enabled else ({} for _ in windows)
+    for (start, stop, seed), fit, drift in zip(
+        windows, policy.build().train(bars, windows, market, device), surveys, strict=True
+    ):
         if isinstance(fit, Failure):
             yield fit
         else:
-            first, last = int(times[window.start]), int(times[window.stop - 1])
-            yield Model(
-                fit.tensors,
-                Provenance(fingerprint, settings, first, last, window.seed, fit.score, fit.promise, device.name),
+            made = Provenance(
+                fingerprint, settings, int(times[start]), int(times[stop - 1]), seed, *fit[1:], device.name
             )
+            yield Model({**fit.tensors, **drift}, made)
 
 
-def recipe(strategy: Strategy) -> str:
-    """Changes whenever a setting does that could change a model, or when one is due."""
-    where_and_how_long = {"device", "deadline", "expire_after"}
-    sources = dict.fromkeys(("history", "timezone", "file", "preset", "model"), True)
-    settings = strategy.model_dump_json(exclude={**sources, "training": where_and_how_long})
-    return hashlib.sha256(settings.encode()).hexdigest()[:16]
+class Job(NamedTuple):
+    """One attempt with all that it needs, to be run in any process."""
+
+    strategy: Strategy
+    market: Market
+    attempt: Attempt
+    window: Bars
+    serving: Model | None  # for a study
+
+    def run(self, device: Device) -> Model | Failure:
+        strategy, market, attempt, window, serving = self
+        if serving is None or attempt.account is None:
+            return next(train(strategy, market, window, [(0, len(window) - attempt.held_out)], device))
+        block, seed = (
+            Block(window, strategy.policy.rows(window), market, attempt.account),
+            _seed(strategy, attempt.last_bar),
+        )
+        if isinstance(fit := strategy.policy.build().study(serving.tensors, block, seed, device), Failure):
+            return fit
+        made = replace(serving.provenance, last_bar=attempt.last_bar, diagnostics=fit.diagnostics, device=device.name)
+        return Model({**serving.tensors, **fit.tensors}, made)
+
+
+def clearly_worse(strategy: Strategy, market: Market, new: Model, old: Model, window: Bars, held_out: int) -> bool:
+    """On the window's last bars, which neither was fitted or stopped on."""
+    held_out = min(held_out, int((window["time"] > old.provenance.last_bar).sum()))
+    if held_out < 2:
+        return False
+    bars, policy = window[-held_out - strategy.policy.lookback + 1 :], strategy.policy.build()
+    block = Block(bars, strategy.policy.rows(bars), market, AccountState())
+    challenger, champion = (earnings(policy.targets(model.tensors, block), block) for model in (new, old))
+    return challenger.clearly_trails(champion)
+
+
+def recipe(strategy: Strategy, frozen: Model | None) -> str:
+    """Changes whenever a setting does that could change a model, or what is traded."""
+    unrelated = dict.fromkeys(("history", "timezone", "file", "preset", "model", "gate"), True)
+    settings = strategy.model_dump_json(exclude={**unrelated, "training": {"device", "deadline"}})
+    return hashlib.sha256(f"{settings} {frozen and frozen.name}".encode()).hexdigest()[:16]
 
 
 def _seed(strategy: Strategy, last_bar: int) -> int:

@@ -1,33 +1,53 @@
-"""Walks the daemon's engine forward through bars, with its trainings computed ahead, many at a time."""
+"""Walks the daemon's engine forward through bars."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bot.config.schema import Strategy
 from bot.engine.engine import Engine
-from bot.engine.schedule import Schedule
-from bot.engine.state import Attempt
-from bot.engine.training import train
+from bot.engine.relevance import PARTS
+from bot.engine.state import Attempt, Gate
 from bot.errors import UserError
-from kernels.arrays import Floats, Records
+from bot.research.ahead import Ahead
+from bot.research.gated import gated_profit
+from kernels.arrays import Flags, Floats, Records, Singles
 from kernels.device import Device
+from kernels.records import TARGET
 from strategies.market.bars import Bars
 from strategies.market.market import Market
 from strategies.model import Model
-from strategies.policy import Failure
 
 
 @dataclass(frozen=True)
 class Backtest:
+    """Its arrays, but for the trades, have an entry for each bar's close."""
+
+    strategy: Strategy
     bars: Bars
     market: Market
-    trades: Records
-    profit: Floats  # at each bar's close
-    trainings: list[Attempt]
     device: str
     frozen: Model | None
+    trades: Records
+    targets: Records
+    profit: Floats
+    relevance: Singles
+    gate: Flags
+    last_gate: Gate
+    attempts: list[Attempt]
+    changes: list[int]  # the bars at which a change of the market was noticed
+
+    @property
+    def trainings(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.reason != "study"]
+
+    @cached_property
+    def gated_profit(self) -> Floats:
+        if not self.strategy.gate.enabled:
+            return self.profit
+        return gated_profit(self.market, self.bars, self.targets, self.trades, self.gate)
 
 
 def require_bars(bars: Bars, needed: int, purpose: str) -> None:
@@ -39,32 +59,34 @@ def backtest(
     strategy: Strategy, bars: Bars, source: Device | Model, progress: Callable[[int], None] = lambda _: None
 ) -> Backtest:
     """`source` is the device to train on, or a frozen model."""
-    frozen = source if isinstance(source, Model) else None
-    if frozen:
+    if isinstance(source, Model):
         require_bars(bars, strategy.policy.lookback + 1, "for one decision and its fill")
+        frozen, ahead, device = source, None, "cpu"
     else:
         needed = strategy.training.window + strategy.training.delay + 1
         require_bars(bars, needed, "to train once and trade; bring more, or lower training.window with --set")
+        frozen, ahead, device = None, Ahead(bars, source), source.name
 
-    engine, market = Engine(strategy, frozen), Market.observe(strategy, bars[: strategy.policy.lookback])
-    outcomes: Iterator[Model | Failure] = iter(())
-    if not isinstance(source, Model):
-        outcomes = train(strategy, market, bars, list(Schedule(strategy).foresee(bars["time"])), source)
-    profit, trades, trainings = np.empty(len(bars)), [], []
-    while (done := engine.state.bars) < len(bars):
-        if (step := engine.on_bars(bars[done:])) is None:
-            engine.on_training(next(outcomes))
-            continue
-        profit[done : engine.state.bars] = step.profit
-        trades.append(step.trades.tobytes())
-        if step.handover:
-            trainings.append(step.handover)
-        progress(engine.state.bars)
-    if trainings and not any(attempt.model for attempt in trainings):
-        raise UserError(f"every training failed, the last because {trainings[-1].failure}")
+    engine, count, trades, attempts, changes = Engine(strategy, frozen), len(bars), [], [], []
+    series = np.empty(count, TARGET), np.empty(count), np.empty((count, len(PARTS)), np.float32), np.empty(count, bool)
+    while (done := engine.state.bars) < count:
+        if step := engine.on_bars(bars[done:]):
+            for whole, part in zip(series, (step.targets, step.profit, step.relevance, step.gate), strict=True):
+                whole[done : engine.state.bars] = part
+            trades.append(step.trades.tobytes())
+            attempts += [step.handover] if step.handover else []
+            changes += [engine.state.bars - 1] if step.change else []
+            progress(engine.state.bars)
+        elif ahead and (wanted := engine.succession.wanted):
+            seen = wanted.handover + 1 - strategy.training.delay
+            job = engine.job(bars[seen - wanted.length : seen])
+            engine.on_training(job, ahead.outcome(job, seen, engine.state.lineage.origin))
+    if attempts and not any(attempt.model for attempt in attempts):
+        raise UserError(f"every training failed, the last because {attempts[-1].failure}")
 
+    assert engine.market is not None
     last = engine.finish()
     closed = np.frombuffer(b"".join([*trades, last.tobytes()]), last.dtype)
     return Backtest(
-        bars, market, closed, profit, trainings, "cpu" if isinstance(source, Model) else source.name, frozen
+        strategy, bars, engine.market, device, frozen, closed, *series, engine.state.gate, attempts, changes
     )

@@ -1,31 +1,70 @@
-"""A backtest's figures, all after costs and in the account's currency."""
+"""A backtest's figures, all after costs and in the account's currency, and its verdict."""
 
+from collections import Counter
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 
+from bot.research import figures
 from bot.research.backtest import Backtest
 from bot.text import table
 from strategies.market.bars import iso
 
 
 def summarise(result: Backtest, timezone: str) -> dict[str, Any]:
-    profits, times = result.trades["profit"], result.bars["time"]
-    won, lost = float(profits[profits > 0].sum()), float(-profits[profits < 0].sum())
+    profits, times, first = result.trades["profit"], result.bars["time"], first_decision(result)
+    reasons = Counter(attempt.reason for attempt in result.attempts)
+    gate = result.gate if result.strategy.gate.enabled else np.ones(len(times), np.bool_)
     return {
         "bars": len(times),
         "first_bar": iso(times[0]),
         "last_bar": iso(times[-1]),
         "trainings": len(result.trainings),
+        "early_trainings": reasons["relevance"] + reasons["change"],
+        "refused_trainings": sum(attempt.refused for attempt in result.trainings),
         "failed_trainings": sum(attempt.model is None for attempt in result.trainings),
+        "studies": reasons["study"],
+        "market_changes": [iso(times[bar]) for bar in result.changes],
         "device": result.device,
         "trades": len(profits),
         "win_rate": float(np.mean(profits > 0)) if len(profits) else None,
         "net_profit": float(result.profit[-1]),
-        "max_drawdown": float(np.max(np.maximum.accumulate(np.maximum(result.profit, 0)) - result.profit)),
-        "profit_factor": won / lost if lost else None,
+        "costs": costs_paid(result),
+        "max_drawdown": float(figures.drawdown(result.profit).max()),
+        "max_drawdown_share": figures.drawdown_share(result.profit, result.strategy.account.capital),
+        "profit_factor": figures.profit_factor(profits),
+        "sharpe_ratio": figures.sharpe_ratio(times[first:], result.profit[first:]),
         "in_sample": _in_sample(result),
+        "gate": {
+            "enabled": result.strategy.gate.enabled,
+            "ever_open": bool(gate.any()),
+            "open_share": float(gate[first:].mean()),
+            "open_at_end": bool(gate[-1]),
+            "net_profit": float(result.gated_profit[-1]),
+        },
         "assumptions": result.market.assumptions() | {"timezone": timezone},
+        "edge": bool(result.gate[-1]),
+        "verdict": _verdict(result),
+    }
+
+
+def first_decision(result: Backtest) -> int:
+    return result.strategy.policy.lookback - 1 if result.frozen else result.attempts[0].handover
+
+
+def costs_paid(result: Backtest) -> dict[str, float]:
+    trades, times = result.trades, np.ascontiguousarray(result.bars["time"])
+    opened, closed = (
+        result.market.dealing(result.bars[times.searchsorted(trades[at])], 0) for at in ("open_time", "close_time")
+    )
+    long, size, rates = trades["lots"] > 0, np.abs(trades["lots"]) * closed.conversion, closed.rates
+    swap = np.where(long, rates.swap_long, rates.swap_short) * trades["open_price"] * (closed.nights - opened.nights)
+    return {
+        "spread": float(size @ np.where(long, opened.spread, closed.spread)),
+        "slippage": float(size.sum() * 2 * closed.slippage),
+        "commission": float(size @ (trades["open_price"] + trades["close_price"]) * rates.commission),
+        "swap": float(size @ swap),
     }
 
 
@@ -38,25 +77,60 @@ def _in_sample(result: Backtest) -> dict[str, Any] | None:
     return {"bars": known, "net_profit": seen, "later_net_profit": float(result.profit[-1]) - seen}
 
 
-def describe(summary: dict[str, Any]) -> str:
-    assumed, in_sample = summary["assumptions"], summary["in_sample"]
+def _verdict(result: Backtest) -> str:
+    turns = result.bars["time"][np.flatnonzero(np.diff(result.gate, prepend=False))]
+    if result.gate[-1]:
+        return (
+            f"There is an edge: out of sample and after costs the result has beaten luck since {iso(turns[-1])[:10]}. "
+            "That holds for one test of these settings; if you tried many, confirm it on paper first."
+        )
+    if len(turns):
+        return f"There was an edge, and it has faded: the evidence gate shut on {iso(turns[-1])[:10]}."
+    if not result.last_gate.bets:
+        return "No verdict on an edge: no bar is later than those the model learned from."
+    profit = (_in_sample(result) or {"later_net_profit": result.profit[-1]})["later_net_profit"]
+    if profit > 0:
+        return (
+            "No edge shown: the profit is within what luck would give. "
+            f"The evidence stands at {result.last_gate.evidence:.2g}, and {result.last_gate.threshold:g} is needed."
+        )
+    return "No edge: " + ("it lost money after costs." if profit else "no trade was worth its costs.")
+
+
+def headline(summary: dict[str, Any]) -> dict[str, str]:
+    """The figures in words, for the terminal and the report."""
+    in_sample, gate = summary["in_sample"], summary["gate"]
 
     def money(amount: float, sign: str = "+") -> str:
-        return f"{amount:{sign},.{2 if abs(amount) >= 1 or amount == 0 else 6}f} {assumed['currency']}"
+        return f"{amount:{sign},.{2 if abs(amount) >= 1 or amount == 0 else 6}f} {summary['assumptions']['currency']}"
 
-    failed = f", {summary['failed_trainings']:,} failed" if summary["failed_trainings"] else ""
+    def ratio(value: float | None) -> str:
+        return "none" if value is None else f"{value:.2f}"
+
+    counts = {kind: summary[f"{kind}_trainings"] for kind in ("early", "refused", "failed")} | {
+        "online studies": summary["studies"]
+    }
     rows = {
         "bars": f"{summary['bars']:,}, from {summary['first_bar']} to {summary['last_bar']}",
-        "trainings": f"{summary['trainings']:,} on {summary['device']}{failed}",
+        "trainings": f"{summary['trainings']:,} on {summary['device']}"
+        + "".join(f", {n:,} {kind}" for kind, n in counts.items() if n),
+        "market changes": str(len(summary["market_changes"])),
         "trades": f"{summary['trades']:,}" + (f", {summary['win_rate']:.1%} won" if summary["trades"] else ""),
-        "net profit": money(summary["net_profit"]) + " after costs, " + ("NOT " * bool(in_sample)) + "out of sample",
+        "net profit": money(summary["net_profit"]) + " after costs, " + "NOT " * bool(in_sample) + "out of sample",
     }
     if in_sample:
         later = summary["bars"] - in_sample["bars"]
         rows["  in sample"] = f"{money(in_sample['net_profit'])} on {in_sample['bars']:,} bars up to the model's last"
         rows["  out of sample"] = f"{money(in_sample['later_net_profit'])} on {later:,} later bars"
-    rows["max drawdown"] = money(summary["max_drawdown"], sign="")
-    rows["profit factor"] = (
-        "none: no trade lost" if summary["profit_factor"] is None else f"{summary['profit_factor']:.2f}"
-    )
-    return f"{table(rows)}\n\nAssumed\n{table(assumed)}"
+    gated = f"{money(gate['net_profit'])}, open on {gate['open_share']:.0%} of the bars"
+    return rows | {
+        "costs paid": money(sum(summary["costs"].values()), sign=""),
+        "max drawdown": f"{money(summary['max_drawdown'], sign='')} ({summary['max_drawdown_share']:.1%})",
+        "profit factor": ratio(summary["profit_factor"]),
+        "Sharpe ratio": ratio(summary["sharpe_ratio"]),
+        "with the gate": gated if gate["enabled"] else "the gate is turned off",
+    }
+
+
+def describe(summary: dict[str, Any]) -> str:
+    return f"{table(headline(summary))}\n\nAssumed\n{table(summary['assumptions'])}\n\n{fill('Verdict: ' + summary['verdict'], 100)}"

@@ -11,7 +11,9 @@ import structlog
 
 from bot.config.schema import Config
 from bot.feeds.mqtt import Connection
+from bot.service.control import listening
 from bot.service.metrics import Metrics
+from bot.service.operator import obey
 from bot.service.rehearsal import rehearse_all
 from bot.service.restore import read_history, restore_engine
 from bot.service.router import Router
@@ -37,7 +39,8 @@ async def serve(config: Config) -> None:
         for runner in runners:
             stack.callback(runner.store_arrived)  # the broker has been told that we have these
         log.info("started", strategies=len(runners), state_dir=str(config.state_dir))
-        async with asyncio.TaskGroup() as tasks:
+        control = listening(config.state_dir, partial(obey, {runner.name: runner for runner in runners}, services))
+        async with control, asyncio.TaskGroup() as tasks:
             tasks.create_task(connection.keep(list(router.topics), router.publish_cursors))
             for runner in runners:
                 tasks.create_task(runner.decide(on_commit=partial(router.on_commit, runner)))

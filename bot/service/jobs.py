@@ -2,7 +2,7 @@
 
 from bot.config.schema import Strategy
 from bot.devices import device_for
-from bot.engine.training import train
+from bot.engine.training import Job, train
 from strategies.market.bars import Bars
 from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
@@ -10,8 +10,8 @@ from strategies.model import Model
 from strategies.policy import FEWEST_ROWS, Failure
 
 
-def train_window(strategy: Strategy, market: Market, bars: Bars) -> Model | Failure:
-    return next(train(strategy, market, bars, [len(bars) - 1], device_for(strategy)))
+def run_job(job: Job) -> Model | Failure:
+    return job.run(device_for(job.strategy))
 
 
 def rehearsal_bars(strategy: Strategy) -> Bars:
@@ -21,4 +21,5 @@ def rehearsal_bars(strategy: Strategy) -> Bars:
 def rehearse(strategy: Strategy) -> tuple[str, Model | Failure]:
     """Open the device and train once on invented bars, so that the first real training finds its kernels compiled."""
     bars, strategy = rehearsal_bars(strategy), strategy.model_copy(update={"hours": None})
-    return device_for(strategy).description, train_window(strategy, Market.observe(strategy, bars), bars)
+    device = device_for(strategy)
+    return device.description, next(train(strategy, Market.observe(strategy, bars), bars, [(0, len(bars))], device))

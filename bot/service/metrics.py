@@ -30,7 +30,13 @@ class Metrics:
         self.position = gauge("virtual_position_lots", "The virtual position; negative is short")
         self.equity = gauge("virtual_equity", "Capital plus profit, in the account's currency")
         self.model = gauge("model_timestamp_seconds", "Last bar that the serving model learned from; 0 without one")
+        self.relevance = gauge("relevance_ratio", "How well the model still fits; the least part counts", "part")
+        self.overdue = gauge("retraining_overdue", "1 when two slots of the schedule have passed without a new model")
+        self.gate = gauge("gate_open", "1 while the evidence gate is open")
+        self.evidence = gauge("gate_evidence_ratio", "The evidence of an edge, as a share of what opens the gate")
+        self.changes = counter("market_changes", "Changes of the market that were noticed")
         self.training_time = gauge("training_duration_seconds", "How long the last training took, queueing included")
+        self.diagnostics = gauge("training_diagnostic", "What the policy says of its last training", "name")
         self.device = gauge("training_device_info", "Where trainings run", "device")
         self.decision_time = Histogram(
             "habibot_decision_duration_seconds",

@@ -43,5 +43,6 @@ async def _rehearse(name: str, strategy: Strategy, trainer: Trainer) -> str | No
 
 def _decide(strategy: Strategy, model: Model) -> None:
     engine, bars = Engine(strategy, frozen=model), rehearsal_bars(strategy)
-    engine.on_bars(bars[:-1])
+    while engine.state.bars < len(bars) - 1:
+        engine.on_bars(bars[engine.state.bars : -1])
     engine.on_bars(bars[-1:])

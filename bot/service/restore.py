@@ -23,23 +23,23 @@ def model_path(state_dir: Path, model: str) -> Path:
 
 
 def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: Path) -> Engine:
-    engine = Engine(strategy, frozen=load_model_for(strategy, strategy.model) if strategy.model else None)
+    frozen = load_model_for(strategy, strategy.model) if strategy.model else None
     if (entry := journal.entry(name)) is None:
-        return engine
+        return Engine(strategy, frozen)
     if (entry.symbol, entry.timeframe) != (strategy.symbol, strategy.timeframe):
         raise UserError(
             f"the journal in {state_dir} knows {name} as {entry.symbol} {duration_text(entry.timeframe)}; "
             "give the changed strategy a new name"
         )
-    state, models = entry.state, {}
-    successor = state.pending.model if state.pending else None
-    for model in filter(None, () if strategy.model else (state.model, successor)):
+    lineage, models = entry.state.lineage, {}
+    successor = lineage.pending.model if lineage.pending else None
+    for model in filter(None, () if frozen else (lineage.model, successor)):
         try:
             models[model] = load_model_for(strategy, model_path(state_dir, model))
         except UserError as error:
             log.warning("a stored model cannot serve; training anew", strategy=name, cause=str(error))
-    engine.resume(state, journal.bars_until(name, state.last_bar, strategy.policy.lookback), models)
-    return engine
+    recent = journal.bars_until(name, entry.state.last_bar, strategy.policy.lookback)
+    return Engine(strategy, frozen, entry.state, recent, models)
 
 
 def read_history(strategy: Strategy) -> Bars:

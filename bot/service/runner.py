@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bot.engine.engine import Engine, Step
+from bot.engine.state import Attempt
 from bot.engine.trade import trades_of
 from bot.feeds.admission import admit, is_fresh
 from bot.feeds.messages import BarMessage, Cursor
-from bot.service.jobs import train_window
+from bot.service.jobs import run_job
 from bot.service.metrics import Metrics
 from bot.service.report import Report
 from bot.service.restore import model_path
@@ -40,7 +41,7 @@ class Runner:
 
     def __init__(self, name: str, engine: Engine, device: str | None, services: Services) -> None:
         self.name, self.strategy = name, engine.strategy
-        self._engine, self._device, self._services, self._journal = engine, device, services, services.journal
+        self.engine, self._device, self._services, self._journal = engine, device, services, services.journal
         self._report = Report(name, engine, device, services.metrics)
         self._arrived: list[tuple[Any, ...]] = []  # not yet stored
         self._backlog, self._fresh = NO_BARS, np.empty(0, np.bool_)  # stored, and next to be decided
@@ -49,7 +50,7 @@ class Runner:
 
     @property
     def cursor(self) -> Cursor:
-        return Cursor(self._engine.state.last_bar, self._stored)
+        return Cursor(self.engine.state.last_bar, self._stored)
 
     def add_history(self, bars: Bars) -> None:
         if self._last is not None:
@@ -77,9 +78,9 @@ class Runner:
             self.store_arrived()
             stepped = self._step()
             on_commit()
-            if self._engine.wanted is not None:
+            if self.engine.succession.wanted:
                 self._training_wanted.set()
-            if stepped and self._engine.state.last_bar != self._last:
+            if stepped and self.engine.state.last_bar != self._last:
                 await asyncio.sleep(0)
             else:
                 await self._wake.wait()
@@ -89,24 +90,23 @@ class Runner:
     async def train(self) -> None:
         while await self._training_wanted.wait():
             self._training_wanted.clear()
-            if (last_bar := self._engine.wanted) is None:
-                continue
-            started = time.monotonic()
-            outcome = await self._outcome(last_bar)
-            self._engine.on_training(outcome)
-            with self._journal.transaction():
-                self._save()
-            self._report.training(last_bar, outcome, time.monotonic() - started)
-            self._wake.set()
+            if attempt := self.engine.succession.wanted:
+                await self._attempt(attempt)
+
+    def commit_state(self) -> None:
+        """After a change that no bar brought."""
+        with self._journal.transaction():
+            self._save()
+        self._wake.set()
 
     def _step(self) -> bool:
-        started, state = time.perf_counter(), self._engine.state
+        started, state = time.perf_counter(), self.engine.state
         if state.last_bar == self._stored:
             return False
         if not len(self._backlog):
             self._backlog, self._fresh = self._journal.bars_after(self.name, state.last_bar, _READ_AHEAD)
         alike = int(np.argmax(self._fresh != self._fresh[0])) or len(self._fresh)
-        if (step := self._engine.on_bars(self._backlog[:alike], bool(self._fresh[0]))) is None:
+        if (step := self.engine.on_bars(self._backlog[:alike], bool(self._fresh[0]))) is None:
             return False
         self._backlog, self._fresh = self._backlog[len(step.bars) :], self._fresh[len(step.bars) :]
         self._commit(step)
@@ -114,33 +114,37 @@ class Runner:
         return True
 
     def _commit(self, step: Step) -> None:
-        journal, model = self._journal, self._engine.state.model
+        journal = self._journal
         with journal.transaction():
             if step.handover:
                 journal.add_training(self.name, step.handover, took_effect=int(step.bars["time"][0]))
-            if model:
-                journal.add_decisions(self.name, model, step.bars, step.targets)
+            if step.model:
+                journal.add_decisions(self.name, step.model, step.bars, step.targets)
             journal.add_trades(self.name, trades_of(step.trades))
             self._save()
 
     def _save(self) -> None:
         strategy = self.strategy
-        self._journal.save(self.name, Entry(strategy.symbol, strategy.timeframe, self._device, self._engine.state))
+        self._journal.save(self.name, Entry(strategy.symbol, strategy.timeframe, self._device, self.engine.state))
 
-    async def _outcome(self, last_bar: int) -> Model | Failure:
-        strategy, market, (state_dir, _, trainer, _) = self.strategy, self._engine.market, self._services
-        assert market is not None
+    async def _attempt(self, attempt: Attempt) -> None:
+        (state_dir, _, trainer, _), started = self._services, time.monotonic()
 
         def window() -> Bars:
             with Journal(state_dir) as reader:
-                return reader.bars_until(self.name, last_bar, strategy.training.window)
+                return reader.bars_until(self.name, attempt.last_bar, attempt.length)
 
-        try:
-            async with trainer.turn:  # before the window is read, so that waiting strategies hold no bars
-                job = partial(train_window, strategy, market, await asyncio.to_thread(window))
-                outcome = await trainer.run(job, strategy.training.deadline)
-        except Exception as error:  # whatever went wrong in there, trading goes on
-            return Failure(f"{type(error).__name__}: {error}")
+        async with trainer.turn:  # before the window is read, so that waiting strategies hold no bars
+            bars = await asyncio.to_thread(window)
+            if attempt is not self.engine.succession.wanted:
+                return
+            job = self.engine.job(bars)
+            try:
+                outcome = await trainer.run(partial(run_job, job), self.strategy.training.deadline)
+            except Exception as error:  # whatever went wrong in there, trading goes on
+                outcome = Failure(f"{type(error).__name__}: {error}")
         if isinstance(outcome, Model):
             await asyncio.to_thread(save_model, outcome, model_path(state_dir, outcome.name))
-        return outcome
+        self.engine.on_training(job, outcome)
+        self.commit_state()
+        self._report.training(attempt, outcome, time.monotonic() - started)

@@ -30,7 +30,7 @@ CREATE TABLE trades (
     strategy TEXT, open_time INTEGER, close_time INTEGER, lots REAL, open_price REAL, close_price REAL, profit REAL,
     reason TEXT, PRIMARY KEY (strategy, open_time)) WITHOUT ROWID;
 CREATE TABLE trainings (
-    strategy TEXT, last_bar INTEGER, took_effect INTEGER, model TEXT, failure TEXT,
+    strategy TEXT, took_effect INTEGER, last_bar INTEGER, reason TEXT, model TEXT, failure TEXT, refused INTEGER,
     PRIMARY KEY (strategy, took_effect)) WITHOUT ROWID;
 PRAGMA user_version = {VERSION};
 """
@@ -43,6 +43,15 @@ class Entry(NamedTuple):
     timeframe: int
     device: str | None
     state: State
+
+
+class Training(NamedTuple):
+    took_effect: int
+    last_bar: int
+    reason: str
+    model: str | None
+    failure: str | None
+    refused: bool
 
 
 class Journal:
@@ -123,10 +132,15 @@ class Journal:
         return (Trade(*row[1:]) for row in rows)
 
     def add_training(self, name: str, attempt: Attempt, took_effect: int) -> None:
-        self._insert("trainings", name, [(attempt.last_bar, took_effect, attempt.model, attempt.failure)], columns=4)
+        record = Training(took_effect, *(getattr(attempt, field) for field in Training._fields[1:]))
+        self._insert("trainings", name, [record], columns=6)
 
-    def trainings(self, name: str) -> int:
-        count: int = self._value("SELECT count(*) FROM trainings WHERE strategy = ?", name)
+    def trainings(self, name: str) -> list[Training]:
+        rows = self._db.execute("SELECT * FROM trainings WHERE strategy = ? ORDER BY took_effect", (name,))
+        return [Training(*row[1:]) for row in rows]
+
+    def count_trainings(self, name: str) -> int:
+        count: int = self._value("SELECT count(*) FROM trainings WHERE strategy = ? AND reason != 'study'", name)
         return count
 
     def _insert(self, table: str, name: str, rows: Iterable[tuple[Any, ...]], columns: int) -> None:

@@ -1,7 +1,8 @@
 # Andrey Dik's published settings. It has no stop, and its fitness rewards frequent trading more than profit.
 lots: 0.01
 hours: {start: "03:00", end: "12:00", timezone: broker}
-training: {window: 10000, every: 12h}
+training: {window: 10000, every: 12h, trial: 0}
+relevance: off
 policy:
   kind: mlp
   method: search

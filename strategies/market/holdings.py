@@ -1,9 +1,30 @@
 """What a virtual account holds. It imports no numba, so that `status` can read it."""
 
+from typing import ClassVar, Self
+
+import numpy as np
 from pydantic import BaseModel, Field
 
+from kernels.arrays import Records
+from kernels.records import POSITION, TARGET
 
-class Position(BaseModel):
+
+class Recorded(BaseModel):
+    """State that the journal stores as JSON and a kernel takes as a record, with the same fields in the same order."""
+
+    dtype: ClassVar[np.dtype[np.void]]
+
+    def record(self) -> Records:
+        return np.array([tuple(vars(self).values())], self.dtype)
+
+    @classmethod
+    def of(cls, record: np.void) -> Self:
+        return cls(**dict(zip(cls.model_fields, record.item(), strict=True)))
+
+
+class Position(Recorded):
+    dtype = POSITION
+
     lots: float = 0
     time: int = 0
     price: float = 0
@@ -12,7 +33,9 @@ class Position(BaseModel):
     take: float = 0
 
 
-class Target(BaseModel):
+class Target(Recorded):
+    dtype = TARGET
+
     keep: bool = False
     lots: float = 0
     stop: float = 0
@@ -25,3 +48,7 @@ class AccountState(BaseModel):
     realised: float = 0
     unrealised: float = 0
     trades: int = 0
+
+    @property
+    def profit(self) -> float:
+        return self.realised + self.unrealised

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernels.arrays import Flags, Floats, Integers
 from kernels.fills import Dealing, Rates
-from kernels.indicators import atr
+from kernels.indicators import atr, mean
 from strategies.market.bars import Bars
 from strategies.market.costs import TYPICAL, Typical, nights
 from strategies.market.instrument import infer_point
@@ -16,7 +16,6 @@ from strategies.market.terms import Terms
 from strategies.settings import duration_text, percent_text
 
 RISK_BARS = 51
-_DEVIATIONS_A_RANGE = 0.7  # a random walk's close moves about this share of its true range
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,17 @@ class Market:
         return cost
 
     def usual_move(self, bars: Bars, period: int) -> Floats:
-        """The ATR of each bar but the first `period`, and at least the spread, which flat or very short bars are not."""
-        floor = np.maximum(self.spreads(bars[period:]), self.point or 0)
-        return np.maximum(atr(bars["high"], bars["low"], bars["close"], period), floor)
+        """The ATR of each bar but the first `period`."""
+        return self._at_least_the_spread(atr(bars["high"], bars["low"], bars["close"], period), bars[period:])
 
     def risk(self, bars: Bars) -> Floats:
         """The deviation of the position's profit in a bar, as known before it; for all but the first `RISK_BARS`."""
-        deviation = _DEVIATIONS_A_RANGE * self.usual_move(bars[:-1], RISK_BARS - 1)
-        return deviation * self.lots * self._conversion(bars["close"][RISK_BARS - 1 : -1])
+        deviation, before = np.sqrt(mean(np.diff(bars["close"][:-1]) ** 2, RISK_BARS - 1)), bars[RISK_BARS - 1 : -1]
+        return self._at_least_the_spread(deviation, before) * self.lots * self._conversion(before["close"])
+
+    def _at_least_the_spread(self, moves: Floats, bars: Bars) -> Floats:
+        """Flat or very short bars move less, and a stop or a unit of risk that small would mean nothing."""
+        return np.maximum(moves, np.maximum(self.spreads(bars), self.point or 0))
 
     def dealing(self, bars: Bars, previous: int) -> Dealing:
         """The terms of each bar. `previous` is the time of the bar before the first."""

@@ -20,7 +20,7 @@ from strategies.market.market import Market
 from strategies.mlp.lessons import Lesson, lesson
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.targets import targets_of
-from strategies.policy import Block, Failure, Fit, Tensors, Window, batches
+from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, batches
 from strategies.validation import earnings
 
 _PARTS = "network", "linear"
@@ -29,7 +29,7 @@ _LINEAR_SPARSITY = 3  # times the network's: the linear model meets noise in eve
 _MOST_MEMBERS = 16_384  # in one launch; CUDA's grid allows 65,535
 
 
-class FittedMlp:
+class FittedMlp(Policy):
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
 

@@ -19,12 +19,12 @@ from strategies.market.market import Market
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.tape import build_tape
 from strategies.mlp.targets import targets_of
-from strategies.policy import FEWEST_ROWS, Block, Failure, Fit, Tensors, Window, batches
+from strategies.policy import FEWEST_ROWS, Block, Failure, Fit, Policy, Tensors, Window, batches
 
 _MOST_WINDOWS = 16_384  # in one launch; CUDA's grid allows 65,535
 
 
-class SearchedMlp:
+class SearchedMlp(Policy):
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
 

@@ -1,0 +1,31 @@
+"""The shapes of Habi's networks."""
+
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
+
+from kernels.habi.world import ACCOUNT, ACTION
+from kernels.learning.stack import Stack
+
+Part = TypeVar("Part")
+
+
+class Networks(NamedTuple, Generic[Part]):
+    """The code c is a mean and a log variance for each latent value."""
+
+    prior: Part  # observation → c
+    posterior: Part  # observation and the teacher's action → c
+    decoder: Part  # a sample from c → an action, before its sigmoids
+    context: Part  # c → its share of the critic's first layer, which all the candidates have in common
+    critic: Part  # an action, and that share → its value
+
+
+@cache
+def stacks(inputs: int, width: int, latent: int) -> Networks[Stack]:
+    observation = inputs + ACCOUNT
+    return Networks(
+        prior=Stack((observation, width, width, 2 * latent)),
+        posterior=Stack((observation + ACTION, width, width, 2 * latent)),
+        decoder=Stack((latent, width, width, ACTION)),
+        context=Stack((2 * latent, width)),
+        critic=Stack((ACTION, width, width, width, 1)),
+    )

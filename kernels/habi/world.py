@@ -1,0 +1,122 @@
+"""What an action means, what it would earn, and how the account looks to the networks.
+
+An action is six shares: buy volume, take-profit and stop; then sell volume, take-profit and stop. Money is counted in
+units: what the largest position gains or loses in a usual move.
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernels.arrays import DeviceArray
+from kernels.fills import Held, Order, Quote, Rates, trade_bar, unrealised_profit
+from kernels.jit import portable
+
+ACTION, ACCOUNT = 6, 9
+TIME, OPEN, HIGH, LOW, CLOSE, SPREAD, NIGHTS, CONVERSION, ALLOWED, MOVE = range(10)
+_LOUD = 4  # what is held decides what a change costs, so the pressure on inputs must not silence it
+
+Action: TypeAlias = tuple[float, float, float, float, float, float]
+
+
+class World(NamedTuple):
+    bars: DeviceArray  # (bars, [TIME, ..., MOVE])
+    slippage: float
+    rates: Rates
+    point: float
+    timeframe: int
+    capital: float
+    leverage: float
+    lot: float  # one step of size
+    sizes: int  # steps in the largest position
+    reach: float  # the distance for which an action says 1, in usual moves
+    least_stop: float  # in usual moves
+    penalty: float
+    discount: float
+    horizon: int
+
+
+@portable
+def quote_at(world: World, t: int) -> Quote:
+    bar = world.bars[np.uint64(t)]
+    prices, terms = (bar[OPEN], bar[HIGH], bar[LOW], bar[CLOSE]), (bar[SPREAD], bar[NIGHTS], bar[CONVERSION])
+    return Quote(int(bar[TIME]), *prices, *terms, bar[ALLOWED] != 0, world.slippage, world.rates)
+
+
+@portable
+def unit_at(world: World, t: int) -> float:
+    return world.lot * world.sizes * world.bars[t, CONVERSION] * world.bars[t, MOVE]
+
+
+@portable
+def least_distance(world: World, t: int) -> float:
+    return world.point + world.bars[t, SPREAD]
+
+
+@portable
+def action_at(values: DeviceArray) -> Action:
+    return float(values[0]), float(values[1]), float(values[2]), float(values[3]), float(values[4]), float(values[5])
+
+
+@portable
+def order_for(action: Action, world: World, t: int) -> Order:
+    """At the close of bar t. An inadmissible action, NaN included, orders nothing: only then is `keep` set."""
+    buy, buy_take, buy_stop, sell, sell_take, sell_stop = action
+    if not abs(buy - sell) <= 1:
+        return Order(True, 0.0, 0.0, 0.0)
+    # A sigmoid never reaches 1, so the cap lies one step above the largest position.
+    lots = world.lot * min(int(abs(buy - sell) * (world.sizes + 1)), world.sizes)
+    if lots == 0:
+        return Order(False, 0.0, 0.0, 0.0)
+    take, stop = (buy_take, buy_stop) if buy > sell else (sell_take, sell_stop)
+    move, base = world.bars[t, MOVE], least_distance(world, t)
+    take, stop = take * world.reach * move, max(stop * world.reach, world.least_stop) * move
+    value = lots * world.bars[t, CONVERSION] * world.bars[t, CLOSE]
+    if take > 2 * base and stop > base and value <= world.capital * world.leverage:
+        return Order(False, lots if buy > sell else -lots, stop, take)
+    return Order(True, 0.0, 0.0, 0.0)
+
+
+@portable
+def advance(held: Held, order: Order, world: World, t: int) -> tuple[Held, float, float]:
+    """Through bar t: what is then held, the profit booked in the bar, and that of the open position."""
+    quote = quote_at(world, t)
+    held, first, second = trade_bar(held, order, quote)
+    return held, first.profit + second.profit, unrealised_profit(held, quote)
+
+
+@portable
+def outcome(held: Held, action: Action, world: World, t: int) -> float:
+    """The discounted changes of equity after this action at the close of bar t. NaN if the bars end too soon."""
+    if t + world.horizon >= len(world.bars):
+        return math.nan
+    order, before = order_for(action, world, t), unrealised_profit(held, quote_at(world, t))
+    total, weight, penalty = 0.0, 1.0, world.penalty if order.keep else 0.0
+    for later in range(t + 1, t + 1 + world.horizon):
+        held, booked, after = advance(held, order, world, later)
+        total += weight * (booked + after - before)
+        if held.lots == 0:
+            break
+        order, before, weight = Order(True, 0.0, 0.0, 0.0), after, weight * world.discount
+    return total / unit_at(world, t) - penalty
+
+
+@portable
+def _bounded(value: float) -> float:
+    return min(max(value, -1.0), 1.0)
+
+
+@portable
+def observe_account(
+    out: DeviceArray, held: Held, balance: float, booked: float, change: float, world: World, t: int
+) -> None:
+    """The nine values. `balance` is the profit booked so far; `booked` and `change`, of equity, are those of bar t."""
+    unit, floating = 4 * unit_at(world, t), unrealised_profit(held, quote_at(world, t))
+    share, gain = held.lots / (world.lot * world.sizes), _bounded(floating / unit)
+    out[0], out[1] = _bounded(balance / world.capital), _bounded((balance + floating) / world.capital)
+    out[2], out[3] = _bounded(booked / unit), _bounded(change / unit)
+    out[4], out[5] = _LOUD * max(share, 0.0), _LOUD * max(-share, 0.0)
+    out[6], out[7] = gain if share > 0 else 0.0, gain if share < 0 else 0.0
+    age = (world.bars[t, TIME] - held.time) / world.timeframe + 1
+    out[8] = age / (age + 8) if share != 0 else 0.0

@@ -1,0 +1,80 @@
+"""Running statistics that watch a strategy's gains, bar by bar. docs/relevance.md gives the reasoning."""
+
+import math
+
+import numpy as np
+
+from kernels.arrays import Flags, Floats, Integers, Records
+from kernels.jit import cpu_kernel
+from kernels.records import BETS
+
+_CAP = 4.0  # on a bar's gain, in its own deviations
+_SHUT = 6.0  # the log-likelihood ratio at which the edge counts as halved
+_LATE_START = 5000.0  # bars; half of what is held back for late starts has been staked by then
+
+
+@cpu_kernel
+def smoothed(values: Floats, level: float, rate: float) -> Floats:
+    out = np.empty(len(values))
+    for t in range(len(values)):
+        out[t] = level = level + rate * (values[t] - level)
+    return out
+
+
+@cpu_kernel
+def shortfall(gains: Floats, promise: float, drop: float, level: float, run: int) -> tuple[Floats, Integers]:
+    """Page's CUSUM: the log-likelihood ratio that the mean gain has fallen by `drop`, and for how many bars."""
+    levels, runs = np.empty(len(gains)), np.empty(len(gains), np.int64)
+    for t in range(len(gains)):
+        level = max(0.0, level + drop * (promise - drop / 2 - min(max(gains[t], -_CAP), _CAP)))
+        levels[t] = level
+        runs[t] = run = run + 1 if level > 0 else 0
+    return levels, runs
+
+
+@cpu_kernel
+def weigh(gains: Floats, state: Records, opens: Flags) -> None:
+    """Advance the evidence gate in `state[0]`, and note after each bar whether it is open.
+
+    While it is shut, fractions of a notional wealth are bet on each gain. Without an edge the wealth is a
+    supermartingale that starts at 1, so by Ville's inequality it ever reaches x with a chance of at most 1 / x.
+    """
+    gate = state[0]
+    for t in range(len(gains)):
+        gain = min(gains[t], _CAP)  # losses count in full
+        gate["count"], gate["total"] = gate["count"] + 1, gate["total"] + max(gain, -_CAP)
+        gate["squares"] += max(gain, -_CAP) ** 2
+        if gate["open"]:
+            _watch(gate, gain)
+        else:
+            _bet(gate, gain)
+        opens[t] = gate["open"]
+
+
+@cpu_kernel
+def _bet(gate: np.void, gain: float) -> None:
+    # Half of the wealth is staked at once and the rest little by little, so that a late edge is still noticed.
+    stake = gate["unstaked"] * (0.5 if gate["bets"] == 0 else 1 / (gate["bets"] + _LATE_START))
+    gate["unstaked"], gate["bets"], wealth = gate["unstaked"] - stake, gate["bets"] + 1, 0.0
+    for k in range(len(BETS)):
+        gate["wealth"][k] = (gate["wealth"][k] + stake / len(BETS)) * max(0.0, 1 + BETS[k] * gain)
+        wealth += gate["wealth"][k]
+    gate["evidence"] = wealth + gate["unstaked"]
+    if gate["evidence"] <= gate["lowest"]:  # an edge's size is measured from where it seems to have begun
+        gate["lowest"], gate["count"], gate["total"], gate["squares"] = gate["evidence"], 0, 0.0, 0.0
+    gate["open"] = gate["evidence"] >= gate["threshold"]
+
+
+@cpu_kernel
+def _watch(gate: np.void, gain: float) -> None:
+    if gate["doubt"] == 0:  # a slump under suspicion must not lower the edge that it is judged by
+        # The gate opens on a lucky stretch more often than not, so the edge is taken at its least.
+        mean, gate["variance"] = gate["total"] / gate["count"], gate["squares"] / gate["count"]
+        gate["edge"] = max(mean - 3 * math.sqrt(gate["variance"] / gate["count"]), mean / 3)
+    gate["doubt"] = max(0.0, gate["doubt"] + gate["edge"] / gate["variance"] * (gate["edge"] / 2 - gain))
+    if gate["doubt"] >= _SHUT or gate["edge"] <= 0:
+        # Start again, against twice the odds, so that all starts share one budget of error.
+        gate["open"], gate["threshold"], gate["wealth"][:] = False, 2 * gate["threshold"], 0.0
+        gate["unstaked"] = gate["evidence"] = gate["lowest"] = 1.0
+        gate["doubt"] = gate["total"] = gate["squares"] = 0.0
+        gate["bets"] = gate["count"] = 0
