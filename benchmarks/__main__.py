@@ -7,7 +7,20 @@ from pathlib import Path
 
 from kernels.device import open_device
 
-SUITES = ("scoring", "training", "commands", "reading", "frozen", "scaling", "stand", "kohonen", "dataset")
+SUITES = (
+    "scoring",
+    "training",
+    "commands",
+    "reading",
+    "frozen",
+    "scaling",
+    "stand",
+    "kohonen",
+    "dataset",
+    "habi",
+    "gate",
+    "scorecard",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")

@@ -28,7 +28,7 @@ def quantisation_error(cells: Floats, rows: Singles) -> float:
 
 
 def race(device: Device, rows: Singles, cells: int) -> None:
-    """MiniSom's epochs are doubled until it is within 2% of our error or slow, with the best of three starting radii."""
+    """MiniSom's epochs double until it is within 2% of our error, or slow. The best of three radii counts."""
     from minisom import MiniSom
 
     grid = grid_for(cells)
@@ -48,7 +48,8 @@ def race(device: Device, rows: Singles, cells: int) -> None:
             break
     error, spent, epochs = min(runs)
     print(
-        f"  {len(rows):,} rows of {rows.shape[1]} on {len(ours)} cells: habibot {seconds:.3f} s to an error of {goal:.3f}, "
+        f"  {len(rows):,} rows of {rows.shape[1]} on {len(ours)} cells: "
+        f"habibot {seconds:.3f} s to an error of {goal:.3f}, "
         f"MiniSom {spent:.2f} s to {error:.3f} in {epochs} epochs: {spent / seconds:.0f}×",
         flush=True,
     )

@@ -34,7 +34,7 @@ class Device(Protocol):
     def get(self, array: DeviceArray) -> NDArray[Any]:
         """A copy on the host, once all earlier work is done."""
 
-    def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
+    def each(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         """Call the portable `step(i, j, k, *args)` for every index of `shape`, in any order."""
 
     def product(

@@ -82,7 +82,7 @@ def nearest_cells(device: Device, cells: Singles, rows: Singles) -> tuple[Intege
 
 
 def train_map(device: Device, rows: Singles, grid: tuple[int, int], seed: int) -> Singles:
-    """The cells, row by row of the grid. The radius falls to nothing, and then the cells move until they stand still."""
+    """The cells, row by row of the grid. The radius falls to nothing, then the cells move until they stand still."""
     data, count = _Rows(device, rows, math.prod(grid)), math.prod(grid)
     cells = (rows.mean(axis=0) + np.random.default_rng(seed).normal(0, 0.01, (count, rows.shape[1]))).astype(np.float32)
     for radius in np.geomspace(max(grid) / 2, 0.4, _ORDERING_EPOCHS):

@@ -39,7 +39,7 @@ def _alternate(high: Floats, low: Floats, peaks: Flags, troughs: Flags) -> Integ
 def zigzag(
     high: Floats, low: Floats, depth: int, deviation: float, backstep: int
 ) -> tuple[Integers, Integers, Integers]:
-    """The pivots that no later bar can change: their bars, their sides (1 for a high), and the bars that settled them."""
+    """The pivots that no later bar can change: their bars, sides (1 for a high), and the bars that settled them."""
     high, low = np.ascontiguousarray(high), np.ascontiguousarray(low)
     final = max(0, len(high) - backstep)  # a later bar may still erase the candidates from here on
     peaks, troughs = (_peaks(each, highest(each, depth), deviation, backstep)[:final] for each in (high, -low))

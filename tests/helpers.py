@@ -11,8 +11,10 @@ from bot.engine.training import train
 from bot.feeds import files
 from kernels.device import open_device
 from strategies.market.bars import seconds
+from strategies.market.holdings import AccountState
 from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
+from strategies.policy import Block
 from strategies.settings import merged
 
 ROOT = Path(__file__).parents[1]
@@ -54,12 +56,38 @@ def fitting(**keys):
     return Strategy.model_validate(fitting_keys(**keys))
 
 
+def habi_keys(**keys):
+    """The same, with a tiny Habi."""
+    policy = {"kind": "habi", "bars": 3, "width": 16, "offline": {"steps": 60, "batch": 64, "rate": 0.02}}
+    return merged(QUICK | {"policy": policy}, merged({"training": {"window": 800, "every": "3d"}}, keys))
+
+
+def habi(**keys):
+    return Strategy.model_validate(habi_keys(**keys))
+
+
+def turning(*stretches, seed=0):
+    """A market whose momentum changes: each stretch is its number of bars and its momentum."""
+    bars = trending(sum(count for count, _ in stretches))
+    first, price = 0, 1.1
+    for index, (count, momentum) in enumerate(stretches):
+        part = synthetic_bars(count, 900, 0, momentum, seed + 100 * index)
+        for name in ("open", "high", "low", "close"):
+            bars[name][first : first + count] = (part[name] + price - 1.1).round(5)
+        first, price = first + count, bars["close"][first + count - 1]
+    return bars
+
+
 def trending(count, seed=0, timeframe=900, end=None):
     return synthetic_bars(count, timeframe, end or at("2024-04-10"), momentum=0.3, seed=seed)
 
 
 def market_of(strategy, bars):
     return Market.observe(strategy, bars[: strategy.policy.lookback])
+
+
+def block_of(strategy, bars):
+    return Block(bars, strategy.policy.rows(bars), market_of(strategy, bars), AccountState())
 
 
 def model_of(strategy, bars, device=None):

@@ -174,7 +174,7 @@ class Engine:
         return alarms
 
     def _weigh(self, bars: Bars, gains: Floats) -> Flags:
-        """Evidence counts from the first model on, and only on bars later than any that the serving one learned from."""
+        """Evidence counts from the first model on, and only on bars later than those the serving one learned from."""
         gate, model = self.state.gate, self.succession.model
         opens = np.full(len(bars), gate.open)
         if model or gate.bets or gate.threshold > Gate().threshold:

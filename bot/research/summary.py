@@ -133,4 +133,5 @@ def headline(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def describe(summary: dict[str, Any]) -> str:
-    return f"{table(headline(summary))}\n\nAssumed\n{table(summary['assumptions'])}\n\n{fill('Verdict: ' + summary['verdict'], 100)}"
+    verdict = fill(f"Verdict: {summary['verdict']}", 100)
+    return f"{table(headline(summary))}\n\nAssumed\n{table(summary['assumptions'])}\n\n{verdict}"

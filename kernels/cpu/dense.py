@@ -1,4 +1,4 @@
-"""Dense layers for decisions. Each row is summed in a fixed order whatever its neighbours, which BLAS does not promise."""
+"""Dense layers for decisions. Each row is summed in one order whatever its neighbours, which BLAS does not promise."""
 
 from typing import Any
 

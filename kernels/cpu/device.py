@@ -38,7 +38,7 @@ class Cpu:
 
     get = put
 
-    def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
+    def each(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         loop, (outer, middle, inner) = _loop_over(step), shape
         share(lambda start, stop: loop(start, stop, middle, inner, args), outer * middle, nanoseconds_each=10 * inner)
 

@@ -72,7 +72,7 @@ class Cuda:
         self.stream.synchronize()
         return host
 
-    def each(self, step: Callable[..., None], shape: tuple[int, int, int], *args: object) -> None:
+    def each(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         count = math.prod(shape)
         self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *shape[1:], args)
 

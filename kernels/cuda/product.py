@@ -24,7 +24,7 @@ mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {$0,$1,$2,$3}, {a0,a1,a2,a3},
 
 @intrinsic
 def _multiply_add(_: Any, left: Any, right: Any, sums: Any) -> Any:
-    """Thread 4g + c holds (g, c), (g + 8, c), (g, c + 4), (g + 8, c + 4) on the left; (c, g), (c + 4, g) on the right."""
+    """Thread 4g + c holds (g, c), (g + 8, c), (g, c + 4), (g + 8, c + 4) of `left`; (c, g), (c + 4, g) of `right`."""
 
     def generate(context: Any, builder: Any, signature: Any, tuples: Any) -> Any:
         values = [builder.extract_value(each, i) for each in tuples for i in range(len(each.type))]

@@ -123,7 +123,7 @@ class Offline:
         lessons: DeviceArray,
         plan: Plan,
     ) -> None:
-        self._device, self._material, self._lessons, self._plan = device, material, lessons, plan
+        self._device, self.material, self._lessons, self._plan = device, material, lessons, plan
         self.adam = Adam(device, list(zip(networks, tunings, strict=True)))
         self.gradients = Networks(*map(self.adam.gradients, networks))
         stacks, weights = Networks(*(each.stack for each in networks)), Networks(*(each.weights for each in networks))
@@ -190,7 +190,7 @@ class Offline:
 
     def _simulate(self) -> None:
         shape, actions = (1, self._plan.batch, self._plan.candidates), self.judgement.proposal.actions
-        self._device.each(simulate, shape, self._material, self.batch.picked, actions, self.outcomes, self._refused)
+        self._device.each(simulate, shape, self.material, self.batch.picked, actions, self.outcomes, self._refused)
 
     def _adapt_beta(self) -> None:
         plan = self._plan

@@ -1,4 +1,4 @@
-"""Fits many networks to targets at once. Each has its own rows, scaling and seed, and stops when its validation does."""
+"""Fits many networks to targets at once. Each has its own rows, scaling and seed, and its own early stop."""
 
 from functools import partial
 from typing import NamedTuple

@@ -33,7 +33,7 @@ class OnlineSettings(Switch):
 
 class HabiSettings(PolicySettings):
     kind: Literal["habi"] = "habi"
-    features: Features = Field(default=_OBSERVED, validate_default=True)  # type: ignore[assignment]
+    features: Features = Field(default=_OBSERVED, validate_default=True)
     bars: Span = 24
     width: Annotated[int, Field(ge=1, le=1024)] = 32
     latent: Annotated[int, Field(ge=1, le=512)] = 4

@@ -1,4 +1,4 @@
-"""The MLP as a forecaster: a committee fitted by gradient to labels, which trades when its forecast is worth the cost."""
+"""The MLP as a forecaster: a committee fitted to labels, which trades when its forecast is worth the cost."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
@@ -48,7 +48,7 @@ class FittedMlp(Policy):
         return self._targets(_forecasts(tensors, block.rows, slice(None)), block)
 
     def _targets(self, forecasts: Singles, block: Block) -> Records:
-        """Turning a position round costs one round trip and gains the forecast twice, so half a round trip is the bar."""
+        """Turning a position costs one round trip and gains the forecast twice, so half a round trip is the bar."""
         direction, move = forecasts[:, 0], forecasts[:, 1] * block.usual_move(VOLATILITY_PERIOD)
         worthwhile, threshold = block.market.round_trip(block.bars[-len(move) :]) / 2, self._settings.threshold
         long, short = move > worthwhile, move < -worthwhile
@@ -79,7 +79,7 @@ class FittedMlp(Policy):
         ]
 
     def _validated(self, taught: Lesson, weights: Sequence[Singles], block: Block) -> Fit:
-        """Scores the committee by trading each validation row on the forecast of a member that did not learn from it."""
+        """Scores the committee by trading each validation row on the forecast of a member that never learned it."""
         tensors = {
             "sizes": np.array(self._settings.sizes),
             "unit": np.array([1, taught.unit], np.float32),

@@ -26,7 +26,9 @@ from kernels.matrix import Matrix
 from kernels.network import weight_count
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.tape import TILE, WORD
+from strategies.habi.policy import begin_offline
 from tests import reference
+from tests.helpers import block_of, habi, model_of, trending
 from tests.kernels.dry_cuda import DryCuda
 from tests.kernels.tapes import problem
 from tests.kernels.test_learning import samples
@@ -66,6 +68,15 @@ def test_fitting_and_the_kohonen_map_compile():
     gpu.compiled(finisher, leaky)[1, 1](Matrix.of(rows[None]), ())
     assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 4
     assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__gather", "apply_"))
+
+
+def test_every_stage_of_habi_compiles():
+    gpu, strategy, bars = DryCuda(), habi(), trending(800)
+    gpu.get, gpu.record = np.copy, lambda work: work
+    model, block = model_of(strategy, bars), block_of(strategy, bars)
+    begin_offline(strategy.policy, block, gpu, seed=0)[0].step()
+    strategy.policy.build().study(model.tensors, block._replace(rows=block.rows[-7:]), 0, gpu)
+    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("pose", "simulate", "_try_out", "_add_direct"))
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=4), st.integers(0, 999))

@@ -4,14 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.config.load import preset
-from bot.engine.training import train
 from bot.research.backtest import backtest
 from kernels.device import open_device
-from strategies.market.holdings import AccountState
 from strategies.market.synthetic import synthetic_bars
 from strategies.mlp.lessons import lesson
-from strategies.policy import Block, Failure
-from tests.helpers import fitting, market_of, model_of, trending
+from strategies.policy import Failure
+from tests.helpers import block_of, fitting, model_of, models_of, trending
 from tests.strategies.test_datasets import LABELS
 
 
@@ -29,16 +27,16 @@ def test_it_learns_a_trend_and_promises_nothing_on_a_random_walk(device):
 )
 def test_windows_fitted_together_give_the_models_of_one_at_a_time(device, policy, monkeypatch):
     strategy, bars = fitting(policy=policy, training={"window": 2500}), trending(4000)
-    market, ends = market_of(strategy, bars), [2000, 2499, 2500, 3999]
+    ends = [2000, 2499, 2500, 3999]
     alone = [model_of(strategy, bars[: end + 1], device).checksum for end in ends]
     monkeypatch.setattr(device, "batch_bytes", 2**30)
-    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
+    assert [model.checksum for model in models_of(strategy, bars, ends, device)] == alone
 
 
 @given(LABELS, st.integers(1, 7))
 def test_no_member_learns_from_the_bars_behind_its_validation_labels(labels, members):
     strategy, bars = fitting(policy={"fit": {"labels": labels, "members": members}}), trending(3000)
-    block = Block(bars, strategy.policy.rows(bars), market_of(strategy, bars), AccountState())
+    block = block_of(strategy, bars)
     lead, folds = strategy.policy.lookback - 1, lesson(strategy.policy, block, open_device("cpu"), 0).folds
     known = labels.of(bars, 1e-5).known[lead:] - lead
 
@@ -56,7 +54,7 @@ def test_too_few_labels_fail_that_window_alone(monkeypatch):
         open_device("cpu"),
     )
     monkeypatch.setattr(cpu, "batch_bytes", 2**30)
-    short, long = train(strategy, market_of(strategy, bars), bars, [600, 2999], cpu)
+    short, long = models_of(strategy, bars, [600, 2999])
     assert isinstance(short, Failure)
     assert "settled label" in short.reason
     assert long.checksum == model_of(strategy, bars).checksum

@@ -3,14 +3,12 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from bot.engine.training import train
 from bot.research.backtest import backtest
 from kernels.optimisers import OPTIMISERS
-from strategies.market.holdings import AccountState
 from strategies.mlp.settings import SearchSettings
-from strategies.policy import Block, Failure
+from strategies.policy import Failure
 from tests import reference
-from tests.helpers import market_of, model_of, quick, trending
+from tests.helpers import block_of, model_of, models_of, quick, trending
 
 HOURS = {"start": "03:00", "end": "12:00", "timezone": "broker"}
 
@@ -44,11 +42,11 @@ def test_windows_trained_together_give_the_models_of_one_at_a_time(device, optim
         quick(hours=HOURS, policy={"search": {"optimiser": optimiser}}, training={"window": 900}),
         trending(2000),
     )
-    market, ends = market_of(strategy, bars), [899, 900, 947, 1300, 1999]
-    alone = [next(train(strategy, market, bars[end - 899 : end + 1], [899], device)).checksum for end in ends]
-    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
-    monkeypatch.setattr(device, "batch_bytes", 150_000)
-    assert [model.checksum for model in train(strategy, market, bars, ends, device)] == alone
+    ends = [899, 900, 947, 1300, 1999]
+    alone = [model_of(strategy, bars[: end + 1], device).checksum for end in ends]
+    for room in (2**30, 150_000):
+        monkeypatch.setattr(device, "batch_bytes", room)
+        assert [model.checksum for model in models_of(strategy, bars, ends, device)] == alone
 
 
 def test_the_settings_offer_every_optimiser():
@@ -60,7 +58,7 @@ def test_targets_follow_the_threshold():
     settings, weights = strategy.policy, np.random.default_rng(1).uniform(-2, 2, 19).astype(np.float32)
     scaling, rows = settings.inputs.scaling([]), settings.rows(bars)
     tensors = {"sizes": np.array([18, 1]), "weights": weights, **scaling._asdict()}
-    targets = settings.build().targets(tensors, Block(bars, rows, market_of(strategy, bars), AccountState()))
+    targets = settings.build().targets(tensors, block_of(strategy, bars))
     outputs = reference.outputs((18, 1), weights, scaling.apply(rows))
     assert (targets["keep"] == (np.abs(outputs) <= 0.5)).all()
     assert (targets["lots"] == 0.1 * np.sign(outputs) * ~targets["keep"]).all()

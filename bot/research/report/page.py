@@ -15,7 +15,8 @@ h1 { font-size: 1.5rem; margin: 0 } h2 { font-size: 1.05rem; font-weight: 500; m
 .verdict { padding: .7rem 1rem; border-left: 4px solid #dc2626; background: #fef2f2 }
 .verdict.edge { border-color: #059669; background: #ecfdf5 }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(320px, 1fr)); gap: 0 2rem; align-items: start }
-table { border-collapse: collapse; width: 100% } td, th { padding: .2rem .6rem .2rem 0; border-bottom: 1px solid #e2e8f0 }
+table { border-collapse: collapse; width: 100% }
+td, th { padding: .2rem .6rem .2rem 0; border-bottom: 1px solid #e2e8f0 }
 th { text-align: left; font-weight: 400; color: #64748b; white-space: nowrap; width: 8rem; vertical-align: top }
 """
 _CHART = {"full_html": False, "config": {"displaylogo": False, "responsive": True}}

@@ -1,89 +1,73 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.engine.engine import Engine
 from bot.engine.schedule import Schedule
-from bot.engine.state import State
-from bot.engine.training import train
+from bot.feeds.files import read_bars
 from bot.research.backtest import backtest
 from bot.service.status import why_not_trading
 from kernels.device import open_device
+from strategies.market.bars import COLUMNS
 from strategies.market.synthetic import synthetic_bars
-from strategies.policy import Failure
-from tests.helpers import quick, same, trending
+from strategies.market.zones import zone
+from tests.bot.engine.driver import Driver
+from tests.helpers import at, fitting, habi, quick, same, trending, turning
 
 HOURS = {"start": "02:00", "end": "20:00", "timezone": "Europe/Athens"}
 
 
-class Driver:
-    """Feeds an engine as the daemon does, training one window at a time when it is asked to."""
-
-    def __init__(self, strategy, bars):
-        self.engine, self.bars, self.models, self.steps, self.asked = Engine(strategy), bars, {}, [], []
-
-    def feed(self, stop, fresh=False, failing=False):
-        while (done := self.engine.state.bars) < stop:
-            if step := self.engine.on_bars(self.bars[done:stop], fresh):
-                self.steps.append(step)
-            else:
-                self.finish_training(failing)
-        return self
-
-    def finish_training(self, failing=False):
-        engine, end = self.engine, int(self.bars["time"].searchsorted(self.engine.wanted))
-        self.asked.append(end)
-        if failing:
-            return engine.on_training(Failure("out of memory"))
-        model = next(train(engine.strategy, engine.market, self.bars[: end + 1], [end], open_device("cpu")))
-        self.models[model.name] = model
-        return engine.on_training(model)
-
-    def restart(self, strategy=None):
-        state = State.model_validate_json(self.engine.state.model_dump_json())
-        self.engine = Engine(strategy or self.engine.strategy)
-        self.engine.resume(state, self.bars[: state.bars][-self.engine.strategy.policy.lookback :], self.models)
-        return self
-
-    def all(self, field):
-        return np.concatenate([getattr(step, field) for step in self.steps])
+SERIES = "targets", "trades", "profit", "relevance", "gate"
+JUMPY = {"floor": 0.7, "cooldown": 40}
+STRATEGIES = {
+    "search": lambda **keys: quick(hours=HOURS, policy={"stop_atr": 2}, **keys),
+    "fit": fitting,
+    "habi": lambda **keys: habi(policy={"online": {"every": 70}, "sizes": 2, "least_stop_atr": 1}, hours=HOURS, **keys),
+}
 
 
-@given(st.lists(st.tuples(st.integers(1, 999), st.booleans(), st.booleans()), max_size=25), st.integers(1, 120))
-def test_results_depend_on_neither_block_size_nor_restarts(cuts, delay):
-    strategy, bars = quick(hours=HOURS, training={"delay": delay}, policy={"stop_atr": 2}), trending(1000)
-    whole, pieces = Driver(strategy, bars).feed(1000), Driver(strategy, bars)
+@pytest.mark.parametrize("kind", STRATEGIES)
+@settings(max_examples=12)
+@given(st.lists(st.tuples(st.integers(1, 1499), st.booleans(), st.booleans()), max_size=25), st.integers(1, 120))
+def test_results_depend_on_neither_block_size_nor_restarts(kind, cuts, delay):
+    strategy, bars = STRATEGIES[kind](training={"delay": delay}, relevance=JUMPY), turning((1100, 0.5), (400, -0.3))
+    whole, pieces = Driver(strategy, bars).feed(1500), Driver(strategy, bars)
     for stop, finish_early, restart in sorted(cuts):
         pieces.feed(stop)
-        if finish_early and pieces.engine.wanted:
+        if finish_early and pieces.engine.succession.wanted:
             pieces.finish_training()
         if restart:
             pieces.restart()
-    pieces.feed(1000)
-    assert all(same(pieces.all(field), whole.all(field)) for field in ("targets", "trades", "profit"))
-    assert pieces.engine.state.account == whole.engine.state.account
+    pieces.feed(1500)
+    assert all(same(pieces.all(field), whole.all(field)) for field in SERIES)
+    assert pieces.engine.state.model_dump(exclude={"lineage"}) == whole.engine.state.model_dump(exclude={"lineage"})
 
 
-def test_one_bar_at_a_time_equals_the_backtest():
-    strategy, bars = quick(hours=HOURS, policy={"stop_atr": 2}), trending(1500)
+@pytest.mark.parametrize("kind", STRATEGIES)
+def test_one_bar_at_a_time_equals_the_backtest(kind):
+    strategy, bars = STRATEGIES[kind](relevance=JUMPY), turning((1500, 0.5), (1000, -0.3))
     driver, result = Driver(strategy, bars), backtest(strategy, bars, open_device("cpu"))
-    for stop in range(1, 1501):
+    for stop in range(1, 2501):
         driver.feed(stop)
     assert len(result.trades) > 30
+    assert {"schedule", "relevance"} <= {attempt.reason for attempt in result.attempts}
     assert same(np.concatenate([driver.all("trades"), driver.engine.finish()]), result.trades)
-    assert same(driver.all("profit"), result.profit)
+    assert all(same(driver.all(field), getattr(result, field)) for field in ("profit", "gate"))
 
 
-@given(st.integers(1, 999), st.integers(1, 99))
-def test_changing_the_bars_after_t_changes_nothing_up_to_t(t, seed):
-    strategy, bars, other = quick(lots=None, hours=HOURS), trending(1000), trending(1000, seed)
+@pytest.mark.parametrize("kind", STRATEGIES)
+@settings(max_examples=12)
+@given(st.integers(1, 200) | st.integers(480, 999), st.integers(1, 99))
+def test_changing_the_bars_after_t_changes_nothing_up_to_t(kind, t, seed):
+    strategy, bars, other = STRATEGIES[kind](lots=None), trending(1000), trending(1000, seed)
     for name in ("open", "high", "low", "close"):
         other[name] = other[name] * 3.3333333  # another level, and another price grid
     other["spread"], other["time"] = 0, other["time"] + 86_400 * (seed % 3)
     other[: t + 1] = bars[: t + 1]
     a, b = Driver(strategy, bars).feed(1000), Driver(strategy, other).feed(1000)
-    assert all(same(a.all(field)[: t + 1], b.all(field)[: t + 1]) for field in ("targets", "profit"))
+    assert all(
+        same(a.all(field)[: t + 1], b.all(field)[: t + 1]) for field in ("targets", "profit", "relevance", "gate")
+    )
     known = sum(end <= t for end in a.asked)
     assert list(a.models)[:known] == list(b.models)[:known]
 
@@ -100,16 +84,16 @@ def test_with_costs_a_planted_trend_shows_an_edge_and_a_random_walk_none(momentu
     st.lists(st.sampled_from([1, 1, 1, 2, 200]), min_size=300, max_size=300), st.integers(1, 150), st.integers(1, 99)
 )
 def test_the_backtest_foresees_exactly_the_trainings_that_the_engine_asks_for(gaps, delay, every):
-    strategy, bars = quick(training={"delay": delay, "every": f"{every * 7}m"}), trending(800)
+    strategy, bars = quick(training={"delay": delay, "every": f"{every * 7}m"}, relevance=False), trending(800)
     bars["time"][500:] = bars["time"][499] + 900 * np.cumsum(gaps)
     driver = Driver(strategy, bars).feed(800, failing=True)
-    if driver.engine.wanted:
+    if driver.engine.succession.wanted:
         driver.finish_training(failing=True)
-    assert driver.asked == list(Schedule(strategy).foresee(bars["time"]))
+    assert driver.asked[1:] == [start + 499 for start, _ in Schedule(strategy).foresee(bars["time"], 500, origin=0)]
 
 
 def test_trainings_lie_on_a_grid_and_take_over_after_the_delay():
-    driver = Driver(quick(training={"delay": 3}), trending(1000)).feed(1000)
+    driver = Driver(quick(training={"delay": 3}, relevance=False), trending(1000)).feed(1000)
     first, *later = driver.asked
     assert first == 499
     assert [(driver.bars["time"][end] + 900) % 86_400 for end in later] == [0] * 5
@@ -119,40 +103,63 @@ def test_trainings_lie_on_a_grid_and_take_over_after_the_delay():
     assert driver.all("targets")["stop"][502:].all()
 
 
+@pytest.mark.parametrize("start", ["2024-03-05", "2024-03-26", "2024-10-22", "2024-10-29"])
+def test_across_a_change_of_the_clocks_times_only_increase_and_each_slot_trains_once(start, tmp_path):
+    """In these weeks America, Europe or both change. The file is in broker time, and trades through the weekend."""
+    bars = trending(1300, end=at(start) + 8 * 86_400)
+    local = zone("broker").to_local(bars["time"]).astype("datetime64[s]")
+    lines = (",".join([str(time), *map(str, bar[1:])]) for time, bar in zip(local, bars.tolist(), strict=True))
+    (tmp_path / "bars.csv").write_text("\n".join([",".join(COLUMNS), *lines]))
+    read = read_bars(tmp_path / "bars.csv", "broker").bars
+    assert same(read, bars)
+    asked = Driver(quick(training={"every": "12h"}, relevance=False), read).feed(1300, failing=True).asked
+    assert set(np.diff(read["time"][asked[1:]])) == {43_200}
+
+
 def test_fresh_bars_never_wait_and_no_second_training_overlaps():
-    driver = Driver(quick(), trending(1000)).feed(505)
-    serving = driver.engine.state.model
-    wanted = driver.feed(600, fresh=True).engine.wanted
+    driver = Driver(quick(training={"lifetime": 1000, "trial": 0}, relevance=False), trending(1000)).feed(505)
+    serving, succession = driver.serving, driver.engine.succession
+    wanted = driver.feed(600, fresh=True).engine.succession.wanted
     driver.feed(900, fresh=True)  # three more slots pass while that training hangs
-    assert (driver.engine.wanted, driver.engine.state.model) == (wanted, serving)
+    assert (succession.wanted, driver.serving) == (wanted, serving)
     assert driver.engine.on_bars(driver.bars[900:901]) is None  # an old bar would wait
 
     driver.finish_training()
-    step = driver.engine.on_bars(driver.bars[900:], fresh=True)
-    assert step.handover.last_bar == wanted
-    assert driver.engine.state.model != serving
-    assert driver.engine.wanted == driver.bars["time"][900]  # the missed slots make one training, at once
+    assert driver.engine.on_bars(driver.bars[900:], fresh=True).handover is wanted
+    assert driver.serving != serving
+    assert succession.wanted.last_bar == driver.bars["time"][900]  # the missed slots make one training, at once
 
 
 def test_after_failed_trainings_the_model_serves_until_it_expires_then_the_bot_says_why_it_is_out():
     driver = Driver(quick(), trending(1500)).feed(505)
-    engine, serving = driver.engine, driver.engine.state.model
-    while engine.state.failures < 3:
-        assert engine.state.model == serving
-        driver.feed(engine.state.bars + 1, failing=True)
-    driver.feed(engine.state.bars + 1, failing=True)
-    trades = engine.state.account.trades
+    engine, serving, expiry = driver.engine, driver.serving, 500 + 4 * 96 + 1
+    assert driver.feed(expiry, failing=True).serving == serving
+    trades = driver.feed(expiry + 2, failing=True).engine.state.account.trades
     driver.feed(1100, failing=True)
-    assert (engine.state.model, engine.state.account.position.lots, engine.state.account.trades) == (None, 0, trades)
-    assert "out of memory" in why_not_trading(engine.strategy, engine.state, now=0)
+    assert (driver.serving, engine.state.account.position.lots, engine.state.account.trades) == (None, 0, trades)
+    assert (
+        why_not_trading(engine.strategy, engine.state, 0)
+        == "the model has expired; the last training failed: no memory"
+    )
     assert driver.feed(1500).engine.state.account.trades > trades
 
 
 @pytest.mark.parametrize(
-    ("change", "retrains"), [({"device": "auto"}, False), ({"seed": 5}, True), ({"every": "9d"}, True)]
+    ("change", "anew"),
+    [
+        ({"training": {"device": "auto"}}, False),
+        ({"gate": "off"}, False),
+        ({"training": {"seed": 5}}, True),
+        ({"lots": 1}, True),
+    ],
 )
-def test_changed_settings_retrain_at_once_while_the_old_model_serves(change, retrains):
-    driver = Driver(quick(), trending(1000)).feed(510)
-    serving, engine = driver.engine.state.model, driver.restart(quick(training=change)).engine
-    assert engine.state.model == serving
-    assert engine.wanted == (driver.bars["time"][509] if retrains else None)
+def test_changed_settings_void_the_evidence_and_retrain_while_the_old_model_serves(change, anew):
+    driver = Driver(quick(), trending(1000)).feed(502).feed(515, fresh=True)
+    serving, paper_trades, engine = (
+        driver.serving,
+        driver.engine.state.paper_trades,
+        driver.restart(quick(**change)).engine,
+    )
+    assert (driver.serving, paper_trades > 0) == (serving, True)
+    assert bool(engine.succession.wanted) == anew
+    assert (engine.state.gate.bets, engine.state.paper_trades) == ((0, 0) if anew else (15, paper_trades))

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 import trustme
 
+from bot.feeds.files import read_bars
 from bot.feeds.messages import bar_payload
 from strategies.market.bars import iso
-from tests.helpers import ROOT, quick_keys, shared, trending, write_bars
+from tests.helpers import ROOT, fitting_keys, habi_keys, quick_keys, shared, trending, write_bars
 from tests.servers import command, eventually, habibot
 
 TOPIC = "habibot/bars/EURUSD/15m"
@@ -72,6 +73,70 @@ def test_two_years_of_real_bars_give_the_backtests_trades(broker, daemon_for, de
     assert daemon.trades() == trades
     assert (daemon.status()["bars"], daemon.status()["trainings"]) == (48_000, summary["trainings"])
     assert daemon.status()["device"] == summary["device"] == device.name
+
+
+@pytest.mark.parametrize("kind", ["default", "zigzag", "habi"])
+def test_each_learner_gives_the_backtests_trades_on_real_bars(broker, daemon_for, tmp_path, device, kind):
+    file = write_bars(tmp_path / "bars.csv", read_bars(shared("series/EURUSD_M15.csv.gz"), "broker").bars[:7000])
+    keys = {
+        "default": {"costs": {"commission": "0%"}, "instrument": {"point": 1e-7}},  # cheap enough for it to trade
+        "zigzag": {"preset": "zigzag"},
+        "habi": {"policy": {"kind": "habi", "online": "on", "offline": {"steps": 300}}, "instrument": {"point": 1e-6}},
+    }[kind]
+    training = {"window": 4000, "every": "10d", "device": device.name}
+    daemon = daemon_for({"euro": {"symbol": "EURUSD", "timeframe": "15m", "training": training, **keys}})
+    replay_with_stops(daemon, file, [(4500, signal.SIGTERM)])
+    trades, summary = backtest_trades(daemon, file)
+    assert daemon.trades() == trades
+    assert daemon.status()["device"] == summary["device"] == device.name
+    assert (summary["studies"] > 10) == (kind == "habi")
+
+
+def test_a_model_is_listed_rolled_back_pinned_across_a_restart_and_unpinned(broker, daemon_for, tmp_path):
+    bars, keys = trending(2600), habi_keys(history="history.csv", policy={"online": {"every": 50}})
+    write_bars(tmp_path / "history.csv", bars[:1500])
+    daemon = daemon_for({"euro": keys}).start()
+    daemon.until(lambda: daemon.status()["bars"] == 1500)
+    assert daemon.metric("habibot_training_diagnostic", name="kl") > 0
+    assert "reconstruction_error=" in daemon.log
+
+    def models(*words, **options):
+        return habibot("models", *words, "-c", daemon.config, **options)
+
+    listed = json.loads(models("--json").stdout)
+    assert [each["state"] for each in listed][-2:] == ["retired", "serving"]
+    assert "no such model" in models("pin", "../journal", status=2).stderr
+    assert listed[-2]["model"] in models("rollback").stdout
+    models("pin", listed[0]["model"])
+    daemon.stop()
+    assert "does not answer" in models("unpin", status=2).stderr
+    daemon.start()
+    habibot("replay", write_bars(tmp_path / "more.csv", bars[:2500]), "-c", daemon.config)
+    assert query(daemon, f"SELECT DISTINCT model FROM decisions WHERE time >= {bars['time'][1500]}") == [
+        (listed[0]["model"],)
+    ]
+    assert len(json.loads(models("--json").stdout)) == len(
+        listed
+    )  # nothing was trained or studied, and it outlived its age
+    assert "pinned" in models().stdout
+
+    models("unpin")
+    habibot("replay", write_bars(tmp_path / "more.csv", bars), "-c", daemon.config)
+    assert [each["reason"] for each in json.loads(models("--json").stdout)[len(listed) :]][:2] == ["schedule", "study"]
+
+
+def test_relevance_and_evidence_survive_a_kill(broker, daemon_for, tmp_path):
+    write_bars(tmp_path / "history.csv", trending(4000))
+    daemon = daemon_for({"euro": fitting_keys(history="history.csv", training={"window": 2000, "every": "5d"})}).start()
+    daemon.until(lambda: daemon.status()["bars"] == 4000)
+    before = daemon.status()
+    assert (before["gate"], 0 < before["relevance"] < 1) == ("open", True)
+    assert "0 of 30 paper trades" in before["not_proven"]
+    daemon.stop(signal.SIGKILL)
+    assert daemon.start().status() == before
+    assert daemon.metric("habibot_relevance_ratio", part="age") == pytest.approx(
+        before["relevance_parts"]["age"], abs=1e-3
+    )
 
 
 def test_fresh_one_second_bars_give_the_backtests_trades(broker, daemon_for, tmp_path):

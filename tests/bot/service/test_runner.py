@@ -8,16 +8,18 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from structlog.testing import capture_logs
+
+from bot.config.schema import Config
 from bot.engine.engine import Engine
 from bot.feeds.messages import BarMessage
 from bot.service import runner as runner_module
-from bot.service.jobs import train_window
+from bot.service.jobs import rehearse, run_job
 from bot.service.metrics import Metrics
 from bot.service.runner import Runner, Services
-from bot.service.status import why_not_trading
+from bot.service.status import status, why_not_trading
 from bot.service.trainer import Trainer
 from bot.store.journal import Journal
-from strategies.market.market import Market
 from tests.helpers import quick, trending
 
 BARS = trending(1000)
@@ -36,7 +38,7 @@ def die_once(folder, *args):
     if not Path(folder, "died").exists():
         Path(folder, "died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    return train_window(*args)
+    return run_job(*args)
 
 
 async def until(condition):
@@ -49,11 +51,9 @@ async def until(condition):
 async def running(folder, **training):
     """Yields the engine, once a first model serves, and a function that sends bars and waits for their decisions."""
     (folder / "models").mkdir()
-    engine = Engine(quick(training=training))
+    engine = Engine(quick(training={"lifetime": 1000} | training, relevance=False))
     with Journal(folder, write=True) as journal, Trainer() as trainer:
-        await trainer.run(
-            partial(train_window, engine.strategy, Market.observe(engine.strategy, BARS), BARS[:500]), 120
-        )
+        await trainer.run(partial(rehearse, engine.strategy), 120)
         runner = Runner("euro", engine, "cpu", Services(folder, journal, trainer, Metrics()))
 
         async def send(stop, fresh):
@@ -64,7 +64,7 @@ async def running(folder, **training):
         async with asyncio.TaskGroup() as group:
             tasks = group.create_task(runner.decide(lambda: None)), group.create_task(runner.train())
             await send(502, fresh=False)
-            assert engine.state.model
+            assert engine.state.lineage.model
             yield engine, send
             for task in tasks:
                 task.cancel()
@@ -72,36 +72,51 @@ async def running(folder, **training):
 
 async def test_a_hanging_training_delays_no_decision_and_its_deadline_ends_it(tmp_path, monkeypatch):
     async with running(tmp_path, deadline=4) as (engine, send):
-        serving = engine.state.model
-        monkeypatch.setattr(runner_module, "train_window", partial(hang, tmp_path))
+        serving = engine.state.lineage.model
+        monkeypatch.setattr(runner_module, "run_job", partial(hang, tmp_path))
         await send(600, fresh=True)
         await until(lambda: list(tmp_path.glob("*.pid")))
         await send(900, fresh=True)
-        assert engine.wanted is not None  # every bar was decided while the training hung
-        assert engine.state.model == serving
+        assert engine.succession.wanted is not None  # every bar was decided while the training hung
+        assert engine.state.lineage.model == serving
 
-        await until(lambda: engine.wanted is None)
-        assert "training.deadline, 4s" in engine.state.pending.failure
+        await until(lambda: engine.succession.wanted is None)
+        assert "training.deadline, 4s" in engine.state.lineage.pending.failure
         [worker] = tmp_path.glob("*.pid")
         await until(lambda: not Path("/proc", worker.stem).exists())
 
 
 async def test_a_trainer_that_raises_leaves_the_old_model_until_it_expires(tmp_path, monkeypatch):
-    async with running(tmp_path, expire_after=2) as (engine, send):
-        serving = engine.state.model
-        monkeypatch.setattr(runner_module, "train_window", run_out_of_memory)
+    async with running(tmp_path, lifetime=150) as (engine, send):
+        serving = engine.state.lineage.model
+        monkeypatch.setattr(runner_module, "run_job", run_out_of_memory)
         await send(600, fresh=False)
-        assert (engine.state.failures, engine.state.model) == (1, serving)
+        assert engine.state.lineage.last_training.failure
+        assert engine.state.lineage.model == serving
         await send(700, fresh=False)
-        assert (engine.state.model, engine.state.account.position.lots) == (None, 0)
+        assert (engine.state.lineage.model, engine.state.account.position.lots) == (None, 0)
         assert "CUDA_ERROR_OUT_OF_MEMORY" in why_not_trading(engine.strategy, engine.state, now=0)
 
 
 async def test_a_killed_trainer_costs_only_a_retry(tmp_path, monkeypatch):
     async with running(tmp_path) as (engine, send):
-        serving = engine.state.model
-        monkeypatch.setattr(runner_module, "train_window", partial(die_once, tmp_path))
+        serving = engine.state.lineage.model
+        monkeypatch.setattr(runner_module, "run_job", partial(die_once, tmp_path))
         await send(600, fresh=False)
         assert (tmp_path / "died").exists()
-        assert engine.state.failures == 0
-        assert engine.state.model != serving
+        assert engine.state.lineage.last_training.failure is None
+        assert engine.state.lineage.model != serving
+
+
+async def test_two_slots_without_a_new_model_raise_one_alert_and_status_shows_the_attempts(tmp_path, monkeypatch):
+    with capture_logs() as logs:
+        async with running(tmp_path) as (engine, send):
+            monkeypatch.setattr(runner_module, "run_job", run_out_of_memory)
+            await send(690, fresh=False)
+            assert not [line for line in logs if "ALERT" in line["event"]]
+            await send(900, fresh=False)
+            facts = status(Config(state_dir=tmp_path, strategies={"euro": engine.strategy}))["strategies"]["euro"]
+    assert len([line for line in logs if "ALERT" in line["event"]]) == 1
+    assert facts["overdue"]
+    assert "failed: MemoryError" in facts["last_training"]["outcome"]
+    assert facts["last_training"]["last_bar"] < facts["last_bar"] < facts["next_training"]

@@ -1,0 +1,46 @@
+"""The share of a planted edge that each policy's defaults keep, walking forward over 40,000 bars, on seeds 1 to 3."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.markets import generate, share
+from bot.config.schema import Strategy
+from bot.research.backtest import Backtest, backtest
+from kernels.arrays import Floats
+from kernels.device import Device
+from kernels.records import STOP, TAKE
+
+BARS, WARM_UP, SEEDS = 40_000, 10_000, (1, 2, 3)
+GRADED = "momentum", "faint", "interaction", "stretch", "flip"
+RULES = {"mlp": (*GRADED, "wick", "breakout", "regime"), "habi": GRADED}
+
+
+def kept(result: Backtest, drift: Floats) -> float:
+    trades, times = result.trades, np.ascontiguousarray(result.bars["time"])
+    (opened, closed), size = (
+        (times.searchsorted(trades[end]) for end in ("open_time", "close_time")),
+        trades["lots"] / result.market.lots,
+    )
+    held = (np.bincount(opened, size, BARS) - np.bincount(closed, size, BARS)).cumsum()
+    held += np.bincount(closed, size * np.isin(trades["reason"], (STOP, TAKE)) / 2, BARS)  # these end within a bar
+    return share(held[WARM_UP:], np.abs(size).sum(), drift[WARM_UP:])
+
+
+def run(device: Device, _: Path | None) -> None:
+    for policy, rules in RULES.items():
+        strategy, means = Strategy.model_validate({"symbol": "SYNTH", "timeframe": "5m", "policy": policy}), []
+        for rule in rules:
+            markets, start = [generate(rule, seed, BARS) for seed in SEEDS], time.perf_counter()
+            results = [backtest(strategy, bars, device) for bars, _ in markets]
+            shares = [kept(result, drift) for result, (_, drift) in zip(results, markets, strict=True)]
+            early = [sum(attempt.reason != "schedule" for attempt in result.trainings) for result in results]
+            gated = [f"{result.gated_profit[-1] / result.profit[-1]:.0%}" for result in results]
+            means.append(np.mean(shares))
+            print(
+                f"  {policy} {rule:<12}{means[-1]:4.0%} ({', '.join(f'{each:.0%}' for each in shares)}), "
+                f"{(time.perf_counter() - start) / len(SEEDS):.1f} s a market; early trainings {early}; the gate keeps {', '.join(gated)}",
+                flush=True,
+            )
+        print(f"  {policy}, mean of the first five: {np.mean(means[: len(GRADED)]):.1%}")

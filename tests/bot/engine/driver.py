@@ -1,0 +1,49 @@
+"""Feeds an engine as the daemon does, training one window at a time when it is asked to."""
+
+import numpy as np
+
+from bot.engine.engine import Engine
+from bot.engine.state import State
+from kernels.device import open_device
+from strategies.policy import Failure
+
+
+class Driver:
+    def __init__(self, strategy, bars):
+        self.engine, self.bars, self.models, self.steps, self.asked = Engine(strategy), bars, {}, [], []
+
+    def feed(self, stop, fresh=False, failing=False):
+        while (done := self.engine.state.bars) < stop:
+            if step := self.engine.on_bars(self.bars[done:stop], fresh):
+                self.steps.append(step)
+            else:
+                self.finish_training(failing)
+        return self
+
+    def job(self):
+        wanted = self.engine.succession.wanted
+        stop = int(self.bars["time"].searchsorted(wanted.last_bar)) + 1
+        self.asked.append(stop - 1)
+        return self.engine.job(self.bars[stop - wanted.length : stop])
+
+    def finish_training(self, failing=False, change=lambda model: model):
+        job = self.job()
+        outcome = Failure("no memory") if failing else change(job.run(open_device("cpu")))
+        if not isinstance(outcome, Failure):
+            self.models[outcome.name] = outcome
+        self.engine.on_training(job, outcome)
+
+    def restart(self, strategy=None):
+        state, strategy = (
+            State.model_validate_json(self.engine.state.model_dump_json()),
+            strategy or self.engine.strategy,
+        )
+        self.engine = Engine(strategy, None, state, self.bars[: state.bars][-strategy.policy.lookback :], self.models)
+        return self
+
+    @property
+    def serving(self):
+        return self.engine.state.lineage.model
+
+    def all(self, field):
+        return np.concatenate([getattr(step, field) for step in self.steps])

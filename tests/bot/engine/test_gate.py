@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from bot.engine.gate import why_unproven
+from bot.engine.state import Gate, State
+from bot.research.backtest import backtest
+from bot.research.gated import gated_profit
+from bot.research.summary import summarise
+from kernels.device import open_device
+from kernels.monitors import weigh
+from tests.helpers import fitting, model_of, trending, turning
+
+
+def opens(gains):
+    flags = np.zeros(len(gains), bool)
+    weigh(gains, Gate().record(), flags)
+    return flags
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng, n: rng.standard_t(3, n),
+        lambda rng, n: 0.3 * (1 - rng.exponential(1, n)),  # many small gains, and rare large losses
+        lambda rng, n: rng.normal(0, 1, n) * np.exp(np.sin(np.arange(n) / 500)),
+    ],
+)
+def test_checked_on_every_bar_it_rarely_opens_on_luck(noise):
+    rng = np.random.default_rng(0)
+    assert np.mean([opens(noise(rng, 30_000)).any() for _ in range(200)]) <= 0.02
+
+
+@pytest.mark.parametrize("after", [0.0, 1.0])
+def test_it_opens_on_an_edge_that_comes_late_and_shuts_when_it_ends_even_if_trading_stops(after):
+    noise = np.random.default_rng(1).normal(size=70_000)
+    flags = opens(np.concatenate([noise[:50_000] - 0.02, noise[50_000:60_000] + 0.15, after * noise[60_000:]]))
+    assert not flags[:50_000].any()
+    assert flags[53_000:60_000].all()
+    assert not flags[62_000:].any()
+
+
+@pytest.mark.parametrize(
+    ("stretches", "words"),
+    [([(6000, 0.3)], "There is an edge"), ([(5000, 0.3), (3000, 0)], "faded"), ([(6000, 0)], "No edge")],
+)
+def test_the_verdict(stretches, words):
+    strategy = fitting(training={"window": 2500, "every": "10d"}, policy={"fit": {"steps": 300}})
+    summary = summarise(backtest(strategy, turning(*stretches), open_device("cpu")), "UTC")
+    assert words in summary["verdict"]
+    assert summary["gate"]["ever_open"] == (words != "No edge") == (summary["gate"]["net_profit"] > 0)
+
+
+def test_bars_that_a_frozen_model_learned_from_are_no_evidence():
+    strategy, bars = fitting(training={"window": 3000}), trending(3000)
+    summary = summarise(backtest(strategy, bars, model_of(strategy, bars)), "UTC")
+    assert summary["net_profit"] > 500
+    assert (summary["gate"]["ever_open"], summary["verdict"][:10]) == (False, "No verdict")
+
+
+def test_a_real_account_waits_for_the_next_entry_and_goes_flat_when_the_gate_shuts():
+    strategy, bars = fitting(), trending(1500)
+    result, gate = backtest(strategy, bars, model_of(strategy, bars[:500])), np.zeros(1500, bool)
+    opened, closed = (bars["time"].searchsorted(result.trades[end]) for end in ("open_time", "close_time"))
+    first, last = np.flatnonzero(closed - opened > 3)[[10, 30]]
+    gate[opened[first] : closed[last] - 1] = (
+        True  # it opens inside one trade, and shuts on the signal that ends another
+    )
+    profit = gated_profit(result.market, bars, result.targets, result.trades, gate)
+    assert not profit[: closed[first]].any()
+    assert profit[closed[last] :] == pytest.approx(result.trades["profit"][first + 1 : last + 1].sum())
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_open", "trades", "words"),
+    [({}, False, 99, "evidence"), ({}, True, 29, "29 of 30"), ({}, True, 30, None), ({"gate": "off"}, False, 0, None)],
+)
+def test_going_live_takes_evidence_and_paper_trades(keys, is_open, trades, words):
+    reason = why_unproven(fitting(**keys), State(gate=Gate(open=is_open), paper_trades=trades))
+    assert words in reason if words else reason is None

@@ -1,0 +1,79 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from bot.research.backtest import backtest
+from bot.research.summary import summarise
+from kernels.device import open_device
+from tests.helpers import fitting, trending, turning, write_bars
+from tests.servers import habibot
+
+
+def test_the_figures_match_quantstats():
+    stats, pd = pytest.importorskip("quantstats").stats, pytest.importorskip("pandas")
+    result = backtest(fitting(account={"capital": 2000}), turning((3000, 0.2), (3000, 0)), open_device("cpu"))
+    summary, equity = (
+        summarise(result, "UTC"),
+        pd.Series(2000 + result.profit, pd.to_datetime(result.bars["time"], unit="s")),
+    )
+    daily = equity.diff()[500:].resample("D").sum() / 2000
+    assert summary["sharpe_ratio"] == pytest.approx(stats.sharpe(daily, periods=365.25))
+    assert summary["max_drawdown_share"] == pytest.approx(-stats.max_drawdown(equity.pct_change().fillna(0)))
+    assert summary["profit_factor"] == pytest.approx(stats.profit_factor(pd.Series(result.trades["profit"] / 2000)))
+    assert summary["max_drawdown"] == pytest.approx((equity.cummax() - equity).max())
+
+
+def test_the_costs_are_what_the_same_trades_would_have_earned_for_free():
+    result = backtest(fitting(costs={"slippage": 1}, policy={"stop_atr": None}), trending(3000), open_device("cpu"))
+    summary, trades, bars = summarise(result, "UTC"), result.trades, result.bars
+    opened, closed = (bars[bars["time"].searchsorted(trades[end])] for end in ("open_time", "close_time"))
+    moves = np.where(trades["reason"] == 4, closed["close"], closed["open"]) - opened["open"]
+    assert min(summary["costs"].values()) > 0
+    assert summary["net_profit"] + sum(summary["costs"].values()) == pytest.approx(moves @ trades["lots"] * 100_000)
+
+
+def test_the_page_draws_in_a_browser_without_a_network_and_keeps_a_symbol_as_text(tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    file, page = write_bars(tmp_path / "bars.csv", turning((4000, 0.3), (2000, -0.3))), tmp_path / "report.html"
+    keys = "--set", "training={window: 2000, every: 10d}", "--symbol", "<b id=mine>&"
+    summary = json.loads(habibot("backtest", file, *keys, "--report", page, "--json").stdout)
+
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+        "--no-first-run",
+    ]
+    offline = [
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    command = [
+        browser,
+        "--headless",
+        "--disable-gpu",
+        *quiet,
+        *offline,
+        "--enable-logging=stderr",
+        "--dump-dom",
+        page.as_uri(),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    drawn = re.sub(r"(?s)<script.*?</script>", "", done.stdout)
+    assert "Uncaught" not in done.stderr
+    assert drawn.count('class="js-line"') == 8 + 7  # in the panels, and in their legends
+    assert drawn.count('class="point"') > summary["trades"]
+    assert all(
+        words in drawn for words in (summary["verdict"], "buy and hold", "market change", "Costs paid", "commission")
+    )
+    assert "&lt;b id=mine&gt;&amp;" in drawn
+    assert 'id="mine"' not in drawn
+    assert not re.search(r'(src|href)="?http', drawn)

@@ -1,0 +1,166 @@
+"""Each stage of Habi's learning, beside the same loss under PyTorch's autograd."""
+
+import numpy as np
+import pytest
+
+from kernels.habi import online
+from kernels.habi.networks import Networks
+from kernels.habi.passes import through_sigmoid
+from strategies.habi.policy import begin_offline
+from tests.helpers import block_of, habi, trending
+from tests.kernels.torch_twins import assert_close, run, torch, variable
+
+SIZES = {"latent": 5, "candidates": 7, "width": 24}
+
+
+def begun(device, steps=30, **keys):
+    strategy = habi(policy=SIZES | keys)
+    study, networks, _ = begin_offline(strategy.policy, block_of(strategy, trending(900)), device, seed=1)
+    again = device.record(study.step)
+    for _ in range(steps):
+        again()
+    return study, networks
+
+
+class Twin:
+    def __init__(self, device, networks):
+        self.device, self.stacks = device, Networks(*(each.stack for each in networks))
+        self.weights = Networks(*(variable(device.get(each.weights)[0]) for each in networks))
+
+    def tensor(self, array):
+        return torch.tensor(self.device.get(array)).double()
+
+    def run(self, name, inputs, added=0):
+        return run(getattr(self.stacks, name), getattr(self.weights, name), inputs, added)
+
+    def observations(self, batch):
+        return self.tensor(batch.observations)[0, :, : batch.width]
+
+    def propose(self, code, proposal):
+        mean, log_variance = code[:, None].chunk(2, 2)
+        noise = self.tensor(proposal.noise).reshape(len(code), -1, mean.shape[2])
+        return self.run("decoder", mean + (log_variance / 2).exp() * noise).sigmoid()
+
+    def value(self, code, actions):
+        return self.run("critic", actions, self.run("context", code)[:, None])[..., 0]
+
+    def kl(self, posterior, prior):
+        q, p = (
+            torch.distributions.Normal(mean, (log_variance / 2).exp())
+            for mean, log_variance in (posterior.chunk(2, 1), prior.chunk(2, 1))
+        )
+        return torch.distributions.kl_divergence(q, p).sum(1).mean()
+
+    def check(self, **gradients):
+        for name, ours in gradients.items():
+            assert_close(self.device.get(ours.values)[0], getattr(self.weights, name).grad, self.device)
+
+
+@pytest.mark.parametrize("critic_on", ["prior", "posterior"])
+def test_cloning_and_the_offline_critic(device, critic_on):
+    study, networks = begun(device, offline={"critic_on": critic_on})
+    study.find_gradients()
+    twin = Twin(device, networks)
+    seen, lessons = (
+        twin.observations(study.batch),
+        twin.tensor(study.posterior.inputs)[0, :, study.batch.width :][:, :6],
+    )
+    prior, posterior = twin.run("prior", seen), twin.run("posterior", torch.cat([seen, lessons], 1))
+    kl, beta = twin.kl(posterior, prior), twin.tensor(study.beta)[0].exp()
+    reconstruction = ((twin.propose(posterior, study.clone) - lessons[:, None]) ** 2).mean()
+    code = (prior if critic_on == "prior" else posterior).detach()
+    values = twin.value(code, twin.propose(code, study.judgement.proposal).detach())
+    critic_error = ((values.ravel() - twin.tensor(study.outcomes)) ** 2).mean()
+
+    only_kl = torch.autograd.grad(beta * kl, twin.weights.prior, retain_graph=True)[0]
+    assert_close(device.get(study.gradients.prior.values)[0], only_kl, device)  # the prior gets nothing else
+    (reconstruction + beta * kl + critic_error).backward()
+    twin.check(**study.gradients._asdict())
+    expected = {"reconstruction_error": reconstruction, "kl": kl, "beta": beta, "critic_error": critic_error}
+    assert {key: study.diagnostics()[key] for key in expected} == pytest.approx(
+        {k: v.item() for k, v in expected.items()}, rel=0.02
+    )
+
+
+def stage(kind, device, **keys):
+    study, networks = begun(device, **keys)
+    return kind(device, networks, study.material, online.Plan(batch=9, candidates=7, rate=0.01, seed=3)), networks
+
+
+def test_the_online_critic_learns_from_target_copies(device):
+    critic, networks = stage(online.CriticStage, device)
+    critic.refresh()
+    copies = Twin(device, networks)
+    for _ in range(5):
+        critic.step()
+    critic.find_gradients()
+    code = copies.run("prior", copies.tensor(critic.after.observations)[0, :, : critic.batch.width])
+    best = copies.value(code, copies.propose(code, critic.next_judgement.proposal)).max(1).values
+    targets = (copies.tensor(critic.after.rewards) + 0.3 * best).detach()
+    assert_close(device.get(critic.targets), targets, device)
+
+    twin = Twin(device, networks)
+    code = twin.run("prior", twin.observations(critic.batch)).detach()
+    (
+        (twin.value(code, twin.propose(code, critic.judgement.proposal).detach()).ravel() - targets) ** 2
+    ).mean().backward()
+    twin.check(context=critic.gradients[0], critic=critic.gradients[1])
+
+
+@pytest.mark.parametrize(("done", "expected"), [(0, 5), (1, 2)])
+def test_a_reward_of_2_and_a_best_value_of_6(device, done, expected):
+    values, out = device.put(np.float32([[[-1], [6], [3]]])), device.put(np.zeros(1, np.float32))
+    device.each(
+        online.bootstrap, (1, 1, 1), device.put(np.float32([2])), device.put(np.float32([done])), values, 0.5, out
+    )
+    assert device.get(out)[0] == expected
+
+
+def test_the_policy_step_adds_both_paths_and_leaves_the_critic_frozen(device):
+    policy, networks = stage(online.PolicyStage, device)
+    policy.find_gradients()
+    twin = Twin(device, networks)
+    code = twin.run("prior", twin.observations(policy.batch))
+    actions = twin.propose(code, policy.judgement.proposal)
+    count = actions[..., 0].numel()
+    actions.register_hook(lambda loss_slope: -((actions - count * loss_slope).clamp(0, 1) - actions) / count)  # the cut
+
+    paths = [-twin.value(*pair).mean() for pair in ((code.detach(), actions), (code, actions.detach()))]
+    by_actions, directly = (torch.autograd.grad(path, twin.weights.prior, retain_graph=True)[0] for path in paths)
+    assert (
+        min(by_actions.norm(), directly.norm()) > 0.01 * (by_actions + directly).norm()
+    )  # leaving either out would show
+    (-twin.value(code, actions).mean()).backward()
+    twin.check(prior=policy.gradients[0], decoder=policy.gradients[1])
+
+    policy.adam.step()
+    moved = {
+        name
+        for name, each in networks._asdict().items()
+        if (twin.tensor(each.weights)[0] != getattr(twin.weights, name)).any()
+    }
+    assert moved == {"prior", "decoder"}
+
+
+@pytest.mark.parametrize(("signal", "cut"), [(0.1, 0.1), (5, 0.2), (-5, -0.8), (-0.3, -0.3)])
+def test_a_sigmoids_signal_is_cut_to_what_it_can_reach(signal, cut):
+    assert through_sigmoid(signal, 0.8) == pytest.approx(cut * 0.8 * 0.2)
+
+
+@pytest.mark.parametrize("target", [0.3, 1.0])
+def test_beta_brings_the_kl_to_its_target(device, target):
+    study, _ = begun(device, steps=500, offline={"kl_target": target, "rate": 0.005, "batch": 256})
+    assert study.diagnostics()["kl"] == pytest.approx(target, rel=0.2)
+
+
+def test_one_unknown_outcome_drops_the_batch(device):
+    study, networks = begun(device)
+    before, beta = [device.get(each.weights) for each in networks], device.get(study.beta)
+    study.material = study.material._replace(
+        world=study.material.world._replace(horizon=400)
+    )  # past the last bar, for some
+    study.step()
+    assert 0 < np.isnan(device.get(study.outcomes)).mean() < 1
+    assert all((device.get(each.weights) == old).all() for each, old in zip(networks, before, strict=True))
+    assert (device.get(study.beta) == beta).all()
+    assert device.get(study.adam.clock.counts).tolist() == [[30, 1]]
