@@ -25,23 +25,49 @@ def _leaky(total: Any, leak: float) -> Any:
 
 
 @portable
+def _strip(
+    weights: Singles,
+    at: int,
+    across: int,
+    inputs: int,
+    rows: int,
+    source: Singles,
+    step: int,
+    out: Singles,
+    down: int,
+    leak: float,
+) -> None:
+    """A lane for each neuron, four rows at a time. An input's weights lie `across` after those of the one before."""
+    for row in range(0, rows, 4):
+        second, third, fourth = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
+        a = b = c = d = load(weights, at + inputs * across)
+        for k in range(inputs):
+            w = load(weights, at + k * across)
+            a = multiply_add(w, source[uintp(row * step + k)], a)
+            b = multiply_add(w, source[uintp(second * step + k)], b)
+            c = multiply_add(w, source[uintp(third * step + k)], c)
+            d = multiply_add(w, source[uintp(fourth * step + k)], d)
+        store(out, row * down, _leaky(a, leak))
+        store(out, second * down, _leaky(b, leak))
+        store(out, third * down, _leaky(c, leak))
+        store(out, fourth * down, _leaky(d, leak))
+
+
+@cpu_kernel
 def dense(layer: Integers, weights: Singles, rows: int, source: Singles, step: int, out: Singles, leak: float) -> None:
-    """A lane for each neuron, four rows at a time. `source` has a row every `step` values; a `leak` of 1 is linear."""
-    start, inputs, neurons, last = layer[0], layer[1], layer[2], rows - 1
+    """`source` has a row every `step` values. A `leak` of 1 makes the layer linear."""
+    start, inputs, neurons = layer[0], layer[1], layer[2]
+    if rows < 16 or neurons <= 2 * ROWS:
+        for n in range(0, neurons, ROWS):
+            _strip(weights, start + n, neurons, inputs, rows, source, step, out[n:], pitch(neurons), leak)
+        return
+    # A wide layer's strip falls into few of the cache's sets, and would be fetched again for every four rows.
+    packed = np.empty((inputs + 2) * ROWS, np.float32)
+    aligned = -np.int64(packed.ctypes.data) % 64 // 4
     for n in range(0, neurons, ROWS):
-        for row in range(0, rows, 4):
-            second, third, fourth = min(row + 1, last), min(row + 2, last), min(row + 3, last)
-            a = b = c = d = load(weights, start + inputs * neurons + n)
-            for k in range(inputs):
-                w = load(weights, start + k * neurons + n)
-                a = multiply_add(w, source[uintp(row * step + k)], a)
-                b = multiply_add(w, source[uintp(second * step + k)], b)
-                c = multiply_add(w, source[uintp(third * step + k)], c)
-                d = multiply_add(w, source[uintp(fourth * step + k)], d)
-            store(out, row * pitch(neurons) + n, _leaky(a, leak))
-            store(out, second * pitch(neurons) + n, _leaky(b, leak))
-            store(out, third * pitch(neurons) + n, _leaky(c, leak))
-            store(out, fourth * pitch(neurons) + n, _leaky(d, leak))
+        for k in range(inputs + 1):
+            store(packed, aligned + k * ROWS, load(weights, start + k * neurons + n))
+        _strip(packed, aligned, ROWS, inputs, rows, source, step, out[n:], pitch(neurons), leak)
 
 
 @cpu_kernel

@@ -65,7 +65,7 @@ class Cuda:
         return cuda.device_array(shape, dtype, stream=self.stream)
 
     def put(self, array: NDArray[Any]) -> DeviceArray:
-        return cuda.to_device(np.ascontiguousarray(array), stream=self.stream)
+        return cuda.to_device(array.copy(), stream=self.stream)  # numba can reshape only the plainest strides
 
     def get(self, array: DeviceArray) -> NDArray[Any]:
         host: NDArray[Any] = array.copy_to_host(stream=self.stream)

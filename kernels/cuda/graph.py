@@ -28,7 +28,10 @@ class Graph:
     def __init__(self, work: Callable[[], object], device: "Cuda") -> None:
         self._work, self._device, self._stream = work, device, driver.CUstream(int(device.stream))
         self._parts: list[Callable[[], object]] = []
-        self._capturing = self._interrupted = False
+        self._capturing = False
+        # Learned in the first run: for each branching in turn, whether a call within it cannot be captured.
+        self._split: list[bool] = []
+        self._branchings = self._interruptions = 0
 
     def __call__(self) -> None:
         for part in self._parts:
@@ -39,6 +42,7 @@ class Graph:
         try:
             self._work()  # compiles and loads the kernels, which may not happen during a capture
             with cuda.defer_cleanup():  # nor may freeing memory
+                self._branchings = 0
                 self._begin()
                 self._work()
         finally:
@@ -48,7 +52,7 @@ class Graph:
 
     def outside(self, call: Callable[[], object]) -> None:
         """A call that cannot be captured, as CuPy's of cuBLAS cannot. It splits the graph in two."""
-        self._interrupted = True
+        self._interruptions += 1
         if not self._capturing:
             call()
             return
@@ -57,15 +61,18 @@ class Graph:
         self._begin()
 
     def branch(self, works: Sequence[Callable[[], object]]) -> None:
-        """Give each work its own branch of the graph. A graph that is split has none, and its kernels are large."""
-        device, trunk = self._device, self._device.stream
-        forks = self._capturing and not self._interrupted
+        """Give each work its own branch of the graph, unless the graph must be split within them."""
+        device, trunk, turn, before = self._device, self._device.stream, self._branchings, self._interruptions
+        self._branchings += 1
+        if not self._capturing:
+            self._split.append(False)
+        forks = self._capturing and not self._split[turn]
         streams = [cuda.stream() if forks and index else trunk for index in range(len(works))]
         for stream in streams[1:]:
             _after(trunk, stream)
         for work, device.stream in zip(works, streams, strict=True):
             work()
-        device.stream = trunk
+        device.stream, self._split[turn] = trunk, self._interruptions > before
         for stream in streams[1:]:
             _after(stream, trunk)
 

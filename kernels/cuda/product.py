@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kernels.cuda.device import Cuda
 
 _TILE, _DEPTH, _MOST_WARPS = 16, 32, 16  # a warp multiplies a tile of the result over a depth at a time
-_LARGE, _NARROW = 2**28, 128
+_LONG, _DEEP = 8192, 128  # a shallow product is mostly the writing of its result, which fusing halves
 _MMA = """{.reg .b32 a<4>, b<2>;
 cvt.rna.tf32.f32 a0, $4; cvt.rna.tf32.f32 a1, $5; cvt.rna.tf32.f32 a2, $6; cvt.rna.tf32.f32 a3, $7;
 cvt.rna.tf32.f32 b0, $8; cvt.rna.tf32.f32 b1, $9;
@@ -99,8 +99,8 @@ def finisher(finish: Callable[..., float]) -> Callable[..., None]:
 def product(
     device: "Cuda", a: Matrix, b: Matrix, out: Matrix, finish: Callable[..., float] = unchanged, *args: object
 ) -> None:
-    members, sides = len(out.data), (a.rows, a.columns, b.columns)
-    if min(sides) >= _NARROW and a.rows * a.columns * b.columns >= _LARGE:
+    members = len(out.data)
+    if max(a.rows, a.columns) >= _LONG and a.columns >= _DEEP and (b.columns > 1 or a.columns >= _LONG):
         from kernels.cuda.blas import multiplication  # CuPy takes most of a second to import
 
         call = multiplication(a, b, out, device.stream)

@@ -50,15 +50,27 @@ def adam_step(gradient: float, mean: float, square: float, corrections: DeviceAr
 
 
 @portable
-def _thin(
-    m: int, _: int, k: int, weights: DeviceArray, gradients: DeviceArray, width: int, clock: Clock, tuning: Tuning
-) -> None:
+def _measure(m: int, _: int, k: int, weights: DeviceArray, width: int, lengths: DeviceArray) -> None:
     square = TINY
     for index in range(k * width, (k + 1) * width):
         square += weights[m, np.uint64(index)] * weights[m, np.uint64(index)]
-    pull = tuning.sparsity * clock.pressure[m] / math.sqrt(square)
-    for index in range(k * width, (k + 1) * width):
-        gradients[m, np.uint64(index)] += pull * weights[m, np.uint64(index)]
+    lengths[m, k] = math.sqrt(square)
+
+
+@portable
+def _thin(
+    m: int,
+    k: int,
+    n: int,
+    weights: DeviceArray,
+    gradients: DeviceArray,
+    width: int,
+    lengths: DeviceArray,
+    clock: Clock,
+    tuning: Tuning,
+) -> None:
+    index = np.uint64(k * width + n)
+    gradients[m, index] += tuning.sparsity * clock.pressure[m] / lengths[m, k] * weights[m, index]
 
 
 @portable
@@ -104,6 +116,7 @@ class Adam:
         self._device, self.clock = device, new_clock(device, len(networks[0][0].weights), pressure)
         self._tunings = {network: Tuning(*map(np.float32, tuning)) for network, tuning in networks}  # type: ignore[arg-type]
         self._arrays = {network: [filled(device, network.weights.shape) for _ in range(3)] for network in self._tunings}
+        self._lengths = {each: filled(device, (len(each.weights), each.stack.sizes[0])) for each in self._tunings}
 
     def gradients(self, network: Trainable) -> Gradients:
         return Gradients(self._arrays[network][0], self.clock.spoiled)
@@ -116,6 +129,9 @@ class Adam:
     def _move(self, network: Trainable) -> None:
         tuning, arrays, (members, size) = self._tunings[network], self._arrays[network], network.weights.shape
         if tuning.sparsity:
-            inputs, width = network.stack.sizes[:2]
-            self._device.each(_thin, (members, 1, inputs), network.weights, arrays[0], width, self.clock, tuning)
+            (inputs, width), lengths = network.stack.sizes[:2], self._lengths[network]
+            self._device.each(_measure, (members, 1, inputs), network.weights, width, lengths)
+            self._device.each(
+                _thin, (members, inputs, width), network.weights, arrays[0], width, lengths, self.clock, tuning
+            )
         self._device.each(_update, (members, 1, size), (network.weights, network.averaged, *arrays), self.clock, tuning)

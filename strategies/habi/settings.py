@@ -17,8 +17,8 @@ _OBSERVED = (
 class OfflineSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10**7)] = 1000
     batch: Annotated[int, Field(ge=1, le=4096)] = 256
-    rate: PositiveFloat = 0.003
-    sparsity: NonNegativeFloat = 0.005
+    rate: PositiveFloat = 0.002
+    sparsity: NonNegativeFloat = 0.004
     validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.2
     beta: Annotated[float, Field(ge=1e-6, le=10)] = 0.001
     kl_target: PositiveFloat = 0.6
@@ -36,7 +36,7 @@ class HabiSettings(PolicySettings):
     features: Features = Field(default=_OBSERVED, validate_default=True)
     bars: Span = 24
     width: Annotated[int, Field(ge=1, le=1024)] = 32
-    latent: Annotated[int, Field(ge=1, le=512)] = 4
+    latent: Annotated[int, Field(ge=1, le=512)] = 8
     candidates: Annotated[int, Field(ge=1, le=128)] = 8
 
     sizes: Annotated[int, Field(ge=1, le=100)] = 1  # of position, up to `lots`
@@ -44,7 +44,7 @@ class HabiSettings(PolicySettings):
     least_stop_atr: NonNegativeFloat = 6
     leverage: PositiveFloat = 30
     penalty: NonNegativeFloat = 0.5
-    discount: Annotated[float, Field(ge=0, le=1)] = 0.3
+    discount: Annotated[float, Field(ge=0, le=1)] = 0.4
     horizon: Annotated[int, Field(ge=1, le=500)] = 24
 
     offline: OfflineSettings = Field(default_factory=OfflineSettings)

@@ -96,7 +96,7 @@ def test_the_online_critic_learns_from_target_copies(device):
     critic.find_gradients()
     code = copies.run("prior", copies.tensor(critic.after.observations)[0, :, : critic.batch.width])
     best = copies.value(code, copies.propose(code, critic.next_judgement.proposal)).max(1).values
-    targets = (copies.tensor(critic.after.rewards) + 0.3 * best).detach()
+    targets = (copies.tensor(critic.after.rewards) + 0.4 * best).detach()
     assert_close(device.get(critic.targets), targets, device)
 
     twin = Twin(device, networks)
