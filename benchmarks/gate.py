@@ -47,6 +47,4 @@ def run(device: Device, _: Path | None) -> None:
         soon, usual, late = np.quantile(
             [years_to_open(sharpe, rng) for _ in range(100)], [0.1, 0.5, 0.9], method="nearest"
         )
-        print(
-            f"  yearly Sharpe ratio {sharpe}: it opens after {usual:.2g} years ({soon:.2g} to {late:.2g} in eight runs of ten)"
-        )
+        print(f"  Sharpe ratio {sharpe}: open after {usual:.2g} years ({soon:.2g} to {late:.2g} in eight runs of ten)")

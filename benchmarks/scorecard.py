@@ -40,7 +40,8 @@ def run(device: Device, _: Path | None) -> None:
             means.append(np.mean(shares))
             print(
                 f"  {policy} {rule:<12}{means[-1]:4.0%} ({', '.join(f'{each:.0%}' for each in shares)}), "
-                f"{(time.perf_counter() - start) / len(SEEDS):.1f} s a market; early trainings {early}; the gate keeps {', '.join(gated)}",
+                f"{(time.perf_counter() - start) / len(SEEDS):.1f} s a market; "
+                f"early trainings {early}; the gate keeps {', '.join(gated)}",
                 flush=True,
             )
         print(f"  {policy}, mean of the first five: {np.mean(means[: len(GRADED)]):.1%}")

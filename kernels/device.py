@@ -84,4 +84,4 @@ def _open_cuda() -> Device:
 
         return Cuda()
     except Exception as error:  # a missing driver, a hidden GPU and a broken toolkit each raise their own kind
-        raise DeviceError(f"CUDA does not work here: {' '.join(str(error).split())[:300]}") from error
+        raise DeviceError(f"CUDA does not work here: {' '.join(str(error).split())[:300].rstrip(' :.')}") from error

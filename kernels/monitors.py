@@ -22,11 +22,13 @@ def smoothed(values: Floats, level: float, rate: float) -> Floats:
 
 
 @cpu_kernel
-def shortfall(gains: Floats, promise: float, drop: float, level: float, run: int) -> tuple[Floats, Integers]:
+def shortfall(
+    gains: Floats, promise: float, drop: float, limit: float, level: float, run: int
+) -> tuple[Floats, Integers]:
     """Page's CUSUM: the log-likelihood ratio that the mean gain has fallen by `drop`, and for how many bars."""
     levels, runs = np.empty(len(gains)), np.empty(len(gains), np.int64)
     for t in range(len(gains)):
-        level = max(0.0, level + drop * (promise - drop / 2 - min(max(gains[t], -_CAP), _CAP)))
+        level = min(max(0.0, level + drop * (promise - drop / 2 - min(max(gains[t], -_CAP), _CAP))), limit)
         levels[t] = level
         runs[t] = run = run + 1 if level > 0 else 0
     return levels, runs

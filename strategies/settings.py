@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 DAY = 86_400
+_SWITCHED = "on", "off", "true", "false", "yes", "no"
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
 
 
@@ -59,6 +60,8 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         below = result.get(key)
         if isinstance(below, Mapping) and isinstance(value, str) and "kind" in below:
             value = {"kind": value}  # `policy: mlp` is short for `policy: {kind: mlp}`
+        if isinstance(below, str) and isinstance(value, Mapping):
+            below = {"enabled" if below.lower() in _SWITCHED else "kind": below}
         if (
             isinstance(below, Mapping)
             and isinstance(value, Mapping)

@@ -116,6 +116,6 @@ class Daemon:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         return opener.open(f"http://127.0.0.1:{self.port}/metrics", timeout=10).read().decode()
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         samples = (sample for family in text_string_to_metric_families(self.scrape()) for sample in family.samples)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())

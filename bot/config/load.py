@@ -1,5 +1,6 @@
 """From a file, a preset and command-line settings to a checked config."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -23,15 +24,36 @@ SHIPPED = next(
 
 
 def load_config(path: Path) -> Config:
-    document = Document.read(path)
+    document, folder = Document.read(path), path.parent.absolute()
     data = document.data
     if isinstance(data, dict) and isinstance(data.get("strategies"), dict):
         strategies = {
-            name: with_preset(keys, document.place(["strategies", name, "preset"]))
+            name: with_model(with_preset(keys, document.place(["strategies", name, "preset"])), folder)
             for name, keys in data["strategies"].items()
         }
         data = {**data, "strategies": strategies}
-    return validated(Config, data, document.place, folder=path.parent.absolute())
+    return validated(Config, data, document.place, folder)
+
+
+def strategy_keys(path: Path, name: str | None) -> dict[str, Any]:
+    """A strategy as the config writes it, without the defaults, so that other settings can go over it."""
+    config = load_config(path)
+    name = choose_strategy(config, name)
+    files = {key: str(file) for key in ("model", "history") if (file := getattr(config.strategies[name], key))}
+    return {**with_preset(Document.read(path).data["strategies"][name], str(path)), **files}
+
+
+def with_model(keys: Any, folder: Path) -> Any:
+    """A strategy's own keys over the policy and hours with which its frozen model was trained."""
+    if not isinstance(keys, dict) or not isinstance(keys.get("model"), str):
+        return keys
+    from bot.store.models import load_model
+
+    try:
+        learned = load_model(folder / os.path.expanduser(keys["model"])).provenance.settings  # noqa: PTH111
+    except UserError:  # whoever needs the model will say so; `train` and `status` do not
+        return keys
+    return merged({"policy": learned["policy"], "hours": learned["hours"]}, keys)
 
 
 def validated(

@@ -1,5 +1,6 @@
 """Every key of a config, with its default. docs/configuration.md explains them."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ from strategies.settings import Duration, Settings, Switch
 
 
 def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or Path()) / path.expanduser()
+    return (info.context or Path()) / os.path.expanduser(path)  # noqa: PTH111  (pathlib's raises for an unknown user)
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_the_config)]

@@ -84,8 +84,16 @@ class Engine:
         if frozen:
             if changed:
                 self.succession.pin(frozen)
-        elif lost or (changed and not state.lineage.pinned):
+        elif lost or state.lineage.frozen or (changed and not state.lineage.pinned):
             self.succession.start_anew()
+        state.lineage.frozen, state.money = frozen is not None, strategy.money
+
+    def pin(self, model: Model) -> None:
+        """The evidence was not gathered on this choice, unless it is the serving model."""
+        if model.name != self.state.lineage.model:
+            self.state.paper_trades = 0
+            self._start_over()
+        self.succession.pin(model)
 
     def job(self, window: Bars) -> Job:
         """The wanted training, given the `length` bars that end with its `last_bar`."""
@@ -127,8 +135,8 @@ class Engine:
         state.paper_trades += fresh * len(draft.trades)
         if change := bool(len(alarms)) and state.relevance.results == 0:
             succession.forget(state.relevance.shortfall_bars)
-            # The evidence was of another market. Each new start faces twice the odds, as after the gate shuts.
-            state.relevance, state.gate, gate[-1] = Relevance(), Gate(threshold=2 * state.gate.threshold), False
+            self._start_over()
+            gate[-1] = False
         succession.after(bars["time"], irrelevant=bool(len(alarms)))
         return Step(bars, model, draft.targets, draft.trades, draft.profit, draft.course.parts, gate, handover, change)
 
@@ -182,6 +190,10 @@ class Engine:
             weigh(gains[known:], record, opens[known:])
             self.state.gate = Gate.of(record[0])
         return opens
+
+    def _start_over(self) -> None:
+        """Each new start of the gate faces twice the odds, as after it shuts."""
+        self.state.relevance, self.state.gate = Relevance(), Gate(threshold=2 * self.state.gate.threshold)
 
     def _observe(self, first_bars: Bars) -> None:
         self.market = Market.observe(self.strategy, first_bars)

@@ -28,7 +28,7 @@ class Course(NamedTuple):
         if self.distances is not None:
             state.distance = float(self.distances[index])
         if self.shortfalls:
-            state.shortfall = min(float(self.shortfalls[0][index]), _CHANGE)
+            state.shortfall = float(self.shortfalls[0][index])
             state.shortfall_bars = int(self.shortfalls[1][index])
         return state
 
@@ -45,6 +45,6 @@ def measure(
     if "drift.map" in model.tensors:
         distances, parts[:, 1] = follow_drift(model.tensors, rows, before.distance)
     promise = model.provenance.promise
-    shortfalls = shortfall(gains, promise, max(promise, _LEAST_DROP), before.shortfall, before.shortfall_bars)
-    parts[:, 2] = np.maximum(1 - shortfalls[0] / _CHANGE, 0)
+    shortfalls = shortfall(gains, promise, max(promise, _LEAST_DROP), _CHANGE, before.shortfall, before.shortfall_bars)
+    parts[:, 2] = 1 - shortfalls[0] / _CHANGE
     return Course(parts, distances, shortfalls)

@@ -24,16 +24,16 @@ class Schedule:
         every = self._strategy.every
         return ((bar_time + self._strategy.timeframe) // every + 1) * every
 
-    def earliest(self, origin: int) -> int:
-        """How many bars must have been seen before any training."""
-        return origin + FEWEST_ROWS + 1 if origin else self._training.window
+    def earliest(self, lineage: Lineage) -> int:
+        """How many bars must have been seen before any training. Only the very first waits for a whole window."""
+        return max(lineage.origin, self._lead) + FEWEST_ROWS + 1 if lineage.asked else self._training.window
 
     def next_due(self, times: Integers, seen: int, lineage: Lineage) -> tuple[int, Reason]:
         """How many bars will have been seen when the next training is due. It may be more than these."""
         dues: list[tuple[int, Reason]] = [(seen + self._on_grid(times, lineage.grid_time) + 1, "schedule")]
         if lineage.regrow is not None:
             dues.insert(0, (lineage.regrow, "change"))
-        dues = [(max(due, self.earliest(lineage.origin)), reason) for due, reason in dues]
+        dues = [(max(due, self.earliest(lineage)), reason) for due, reason in dues]
         if lineage.stretch and self._strategy.policy.study_every:
             dues.append((lineage.stretch[0] + self._strategy.policy.study_every, "study"))
         return min(((max(due, seen + 1), reason) for due, reason in dues), key=lambda due: due[0])

@@ -39,6 +39,7 @@ class Lineage(BaseModel):
 
     model: str | None = None
     pinned: bool = False
+    frozen: bool = False  # the pin is the config's, not an operator's
     since: int = 0  # it took over; a study does not make it younger
     lost: Literal["expired", "change"] | None = None  # why the last model went without a successor
     origin: int = 0  # the market last changed; earlier bars are not learned from
@@ -86,6 +87,7 @@ class Gate(Recorded):
 
 class State(BaseModel):
     recipe: str = ""  # the settings under which the evidence was gathered
+    money: str = ""  # what the account's figures are counted in
     bars: int = 0
     last_bar: int | None = None
     observed: tuple[float | None, float] | None = None  # the point and the price, as the first bars showed them

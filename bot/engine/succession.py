@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bot.config.schema import Strategy
 from bot.engine.schedule import Schedule
-from bot.engine.state import Attempt, Reason, State
+from bot.engine.state import Attempt, Reason, Relevance, State
 from kernels.arrays import Integers
 from strategies.model import Model
 from strategies.policy import Failure
@@ -79,7 +79,7 @@ class Succession:
         if lineage.pending or lineage.pinned:
             return
         due, reason = self._schedule.next_due(times[-1:], seen - 1, lineage)
-        if irrelevant and seen >= self._schedule.earliest(lineage.origin) and (due > seen or reason == "study"):
+        if irrelevant and seen >= self._schedule.earliest(lineage) and (due > seen or reason == "study"):
             due, reason = seen, "relevance"
         if due <= seen:
             self._ask(reason)
@@ -100,15 +100,16 @@ class Succession:
         """Unpin, and train at once if there are bars enough. A model that is at hand serves meanwhile."""
         lineage = self._lineage
         if lineage.pinned or self.model is None:
-            lineage.pinned, lineage.trained = False, None
+            lineage.pinned, lineage.trained, self._state.relevance = False, None, Relevance()
             self._serve(self.model)
         lineage.pending = lineage.grid_time = None
-        if self._state.bars >= self._schedule.earliest(lineage.origin):
+        if self._state.bars >= self._schedule.earliest(lineage):
             self._ask("schedule", tried=False)
 
     def _ask(self, reason: Reason, tried: bool = True) -> None:
         lineage, seen, last_bar, schedule = self._lineage, self._state.bars, self._state.last_bar, self._schedule
         assert last_bar is not None
+        self._successor = None  # of a training that was called off
         account, handover = None, seen - 1 + self._strategy.training.delay
         if reason == "study" and lineage.stretch:
             length, held_out = seen - lineage.stretch[0] + self._strategy.policy.lookback - 1, 0

@@ -18,9 +18,10 @@ def admit(message: BarMessage, last: int | None, timeframe: int, now: float) -> 
         raise SkipError(
             "future", f"it closes {ahead:.1f} hours from now; times must be UTC, so check the publisher's zone"
         )
-    if not message.closed:
+    if message.closed is False:
         raise SkipError("unfinished", "it says closed: false")
-    if time + timeframe > now:
+    # A long bar may end early, with its session or at a change of the clocks, if its publisher says so.
+    if time + timeframe > now and not (message.closed and timeframe > 3600):
         raise SkipError("unfinished", f"the bar of {iso(time)} has not closed yet; its time must be its opening")
     if time == last:
         raise SkipError("repeated", f"the bar of {iso(time)} was already taken")

@@ -32,7 +32,7 @@ class SkipError(Exception):
 
 class BarMessage(NamedTuple):
     bar: tuple[Any, ...]
-    closed: bool
+    closed: bool | None
     previous: int | None  # the time of the publisher's bar before this one
 
     @property
@@ -53,7 +53,7 @@ class _Bar(BaseModel):
     close: float
     volume: float | None = None
     spread: float | None = None
-    closed: bool = True
+    closed: bool | None = None
     previous: datetime | None = None
 
 

@@ -60,13 +60,13 @@ class Connection:
             try:
                 async with self.client() as client:
                     await subscribe(client, topics)
+                    _heed_cancellation()
                     if throttle.allows("up"):
                         log.info("connected to the MQTT broker", url=self._feed.url)
                     self.connected, wait = True, _FIRST_WAIT
                     return await _while_connected(client, work)
             except aiomqtt.MqttError as error:
-                if asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                    raise asyncio.CancelledError from error  # saying goodbye failed, but we were asked to stop
+                _heed_cancellation()  # saying goodbye may fail too
                 if attempts := throttle.allows("down"):
                     log.warning("no MQTT broker; still trying", url=self._feed.url, cause=str(error), attempts=attempts)
                     throttle.reset("up")
@@ -90,9 +90,17 @@ async def _while_connected(client: aiomqtt.Client, work: Callable[[aiomqtt.Clien
             lost.result()  # no message is ever queued, so this raises the disconnection
         return working.result()
     finally:
-        working.cancel()
-        lost.cancel()
-        await asyncio.gather(working, lost, return_exceptions=True)
+        ended = asyncio.gather(working, lost, return_exceptions=True)
+        while not ended.done():  # a publication may swallow the first cancellation
+            working.cancel()
+            lost.cancel()
+            await asyncio.wait([ended], timeout=0.01)
+
+
+def _heed_cancellation() -> None:
+    """aiomqtt waits with `wait_for`, which in Python 3.11 swallows a cancellation that comes with the answer."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _tls_context(feed: MqttFeed) -> ssl.SSLContext:

@@ -68,7 +68,12 @@ def backtest(
         frozen, ahead, device = None, Ahead(bars, source), source.name
 
     engine, count, trades, attempts, changes = Engine(strategy, frozen), len(bars), [], [], []
-    series = np.empty(count, TARGET), np.empty(count), np.empty((count, len(PARTS)), np.float32), np.empty(count, bool)
+    series: tuple[Records, Floats, Singles, Flags] = (
+        np.empty(count, TARGET),
+        np.empty(count),
+        np.empty((count, len(PARTS)), np.float32),
+        np.empty(count, bool),
+    )
     while (done := engine.state.bars) < count:
         if step := engine.on_bars(bars[done:]):
             for whole, part in zip(series, (step.targets, step.profit, step.relevance, step.gate), strict=True):

@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from bot.config.load import choose_strategy, load_config, nested, parse_assignments, preset, validated
+from bot.config.load import nested, parse_assignments, preset, strategy_keys, validated, with_model
 from bot.config.schema import Strategy
+from bot.errors import UserError
 from bot.feeds.files import BarFile, read_bars
-from bot.store.models import load_model
 from strategies.market.instrument import InstrumentSettings, instrument
 from strategies.settings import merged
 
@@ -32,16 +32,12 @@ def settle(path: Path, choices: Choices) -> tuple[Strategy, BarFile]:
         if value is not None:
             typed = merged(typed, nested(key, str(value)))
 
-    keys: dict[str, Any] = {}
-    if choices.config:
-        config = load_config(choices.config)
-        keys = config.strategies[choose_strategy(config, choices.strategy)].model_dump(mode="json", exclude_unset=True)
+    if choices.strategy and not choices.config:
+        raise UserError("--strategy chooses from a config; name that with -c")
+    keys = strategy_keys(choices.config, choices.strategy) if choices.config else {}
     if name := choices.preset or typed.get("preset"):
         keys = merged(keys, preset(str(name)))
-    keys = merged(keys, typed)
-    if keys.get("model"):
-        learned = load_model(Path(str(keys["model"]))).provenance.settings
-        keys = merged({"policy": learned["policy"], "hours": learned["hours"]}, keys)
+    keys = with_model(merged(keys, typed), Path())
 
     def strategy(symbol: str, timeframe: int) -> Strategy:
         return validated(Strategy, {"symbol": symbol, "timeframe": timeframe} | keys, lambda _: "")

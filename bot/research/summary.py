@@ -111,7 +111,7 @@ def headline(summary: dict[str, Any]) -> dict[str, str]:
         "online studies": summary["studies"]
     }
     rows = {
-        "bars": f"{summary['bars']:,}, from {summary['first_bar']} to {summary['last_bar']}",
+        "bars": f"{summary['bars']:,}, from {summary['first_bar'][:10]} to {summary['last_bar'][:10]}",
         "trainings": f"{summary['trainings']:,} on {summary['device']}"
         + "".join(f", {n:,} {kind}" for kind, n in counts.items() if n),
         "market changes": str(len(summary["market_changes"])),

@@ -15,7 +15,7 @@ from bot.service.control import listening
 from bot.service.metrics import Metrics
 from bot.service.operator import obey
 from bot.service.rehearsal import rehearse_all
-from bot.service.restore import read_history, restore_engine
+from bot.service.restore import add_earlier_history, read_history, restore_engine
 from bot.service.router import Router
 from bot.service.runner import Runner, Services
 from bot.service.trainer import Trainer
@@ -50,10 +50,12 @@ async def serve(config: Config) -> None:
 async def _runners(config: Config, services: Services) -> list[Runner]:
     devices, runners = await rehearse_all(config.strategies, services.trainer), []
     for name, strategy in config.strategies.items():
-        runner = Runner(
-            name, restore_engine(name, strategy, services.journal, config.state_dir), devices[name], services
-        )
-        runner.add_history(await asyncio.to_thread(read_history, strategy))
+        restore = partial(restore_engine, name, strategy, services.journal, config.state_dir)
+        engine, history = restore(), await asyncio.to_thread(read_history, strategy)
+        if add_earlier_history(name, history, services.journal):
+            engine = restore()
+        runner = Runner(name, engine, devices[name], services)
+        runner.add_history(history)
         runners.append(runner)
     return runners
 

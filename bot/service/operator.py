@@ -18,6 +18,8 @@ def obey(runners: Mapping[str, Runner], services: Services, command: Command) ->
         raise UserError(f"the running daemon has no strategy {command.strategy}")
     if runner.strategy.model:
         raise UserError(f"{runner.name} runs the frozen model that its config names; change it there")
+    if command.model and command.action != "pin":
+        raise UserError(f"{command.action} takes no model; to choose one, use `habibot models pin`")
     engine = runner.engine
     if command.action == "unpin":
         if not engine.state.lineage.pinned:
@@ -26,7 +28,7 @@ def obey(runners: Mapping[str, Runner], services: Services, command: Command) ->
         done = f"{runner.name} trains again; {engine.state.lineage.model} serves until then"
     else:
         name = _chosen(command, engine.state.lineage.model, services)
-        engine.succession.pin(load_model_for(runner.strategy, model_path(services.state_dir, name)))
+        engine.pin(load_model_for(runner.strategy, model_path(services.state_dir, name)))
         done = f"{name} is pinned: it serves {runner.name} from the next bar, and nothing trains until you unpin it"
     runner.commit_state()
     log.info("operator's command", **command.model_dump(exclude_none=True), result=done)

@@ -7,12 +7,13 @@ import structlog
 
 from bot.config.schema import Strategy
 from bot.engine.engine import Engine
+from bot.engine.state import State
 from bot.errors import UserError
 from bot.feeds.admission import clock_slack
 from bot.feeds.files import read_bars, refuse_future
 from bot.store.journal import Journal
 from bot.store.models import load_model_for
-from strategies.market.bars import NO_BARS, Bars
+from strategies.market.bars import NO_BARS, Bars, least_gap
 from strategies.settings import duration_text
 
 log = structlog.get_logger()
@@ -26,10 +27,10 @@ def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: P
     frozen = load_model_for(strategy, strategy.model) if strategy.model else None
     if (entry := journal.entry(name)) is None:
         return Engine(strategy, frozen)
-    if (entry.symbol, entry.timeframe) != (strategy.symbol, strategy.timeframe):
+    if (entry.symbol, entry.timeframe, entry.state.money) != (strategy.symbol, strategy.timeframe, strategy.money):
         raise UserError(
-            f"the journal in {state_dir} knows {name} as {entry.symbol} {duration_text(entry.timeframe)}; "
-            "give the changed strategy a new name"
+            f"the journal in {state_dir} knows {name} as {entry.symbol} {duration_text(entry.timeframe)}, with "
+            f"{entry.state.money}; give the changed strategy a new name"
         )
     lineage, models = entry.state.lineage, {}
     successor = lineage.pending.model if lineage.pending else None
@@ -40,6 +41,28 @@ def restore_engine(name: str, strategy: Strategy, journal: Journal, state_dir: P
             log.warning("a stored model cannot serve; training anew", strategy=name, cause=str(error))
     recent = journal.bars_until(name, entry.state.last_bar, strategy.policy.lookback)
     return Engine(strategy, frozen, entry.state, recent, models)
+
+
+def add_earlier_history(name: str, history: Bars, journal: Journal) -> bool:
+    """A strategy that is still waiting for its first model starts again from a history that reaches further back."""
+    entry, first = journal.entry(name), journal.bars_after(name, None, 1)[0]
+    if (
+        entry is None
+        or not len(first)
+        or not len(earlier := history[history["time"] <= first["time"][0] - least_gap(entry.timeframe)])
+    ):
+        return False
+    if entry.state.lineage.asked or entry.state.lineage.model:
+        log.warning(
+            "history from before the journal's first bar is left out; a new name would use it",
+            strategy=name,
+            bars=len(earlier),
+        )
+        return False
+    with journal.transaction():
+        journal.add_bars(name, ((*bar.item(), False) for bar in earlier))
+        journal.save(name, entry._replace(state=State(money=entry.state.money)))
+    return True
 
 
 def read_history(strategy: Strategy) -> Bars:

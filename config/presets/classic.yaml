@@ -2,7 +2,7 @@
 lots: 0.01
 hours: {start: "03:00", end: "12:00", timezone: broker}
 training: {window: 10000, every: 12h, trial: 0}
-relevance: off
+relevance: {enabled: false}
 policy:
   kind: mlp
   method: search

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import float32, uintp
+from numba import float32, int64, uintp
 
 from kernels.arrays import Integers, Singles
 from kernels.cpu.lanes import ROWS, load, multiply_add, store
@@ -63,7 +63,7 @@ def dense(layer: Integers, weights: Singles, rows: int, source: Singles, step: i
         return
     # A wide layer's strip falls into few of the cache's sets, and would be fetched again for every four rows.
     packed = np.empty((inputs + 2) * ROWS, np.float32)
-    aligned = -np.int64(packed.ctypes.data) % 64 // 4
+    aligned = -int64(packed.ctypes.data) % 64 // 4
     for n in range(0, neurons, ROWS):
         for k in range(inputs + 1):
             store(packed, aligned + k * ROWS, load(weights, start + k * neurons + n))

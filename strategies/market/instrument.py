@@ -54,7 +54,8 @@ class Instrument(NamedTuple):
 
 def instrument(symbol: str, settings: InstrumentSettings) -> Instrument:
     """An unknown symbol trades in units of one, and earns in whatever currency it is quoted."""
-    letters = re.sub(r"[^A-Z0-9]", "", symbol.upper())
+    bare = re.sub(r"^([A-Z]{6})([a-z]|\.).*", r"\1", symbol)  # a broker's suffix: EURUSDc is not quoted in USDC
+    letters = re.sub(r"[^A-Z0-9]", "", bare.upper())
     named = Instrument("other", None, None, 100_000 if settings.kind == "forex" else 1, 0.01)
     for pattern, kind, contract_size, lot_step in _NAMES:
         if match := re.match(pattern, letters):

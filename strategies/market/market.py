@@ -45,16 +45,22 @@ class Market:
         return TYPICAL[self.terms.contract.kind]._replace(**stated)
 
     def spreads(self, bars: Bars) -> Floats:
-        """In price. A missing or zero spread is never free, and points mean nothing where the point is unknown."""
-        usual: Floats = self.costs.spread_share * bars["open"]
-        if self.point is None:
-            return usual
-        missing = np.ceil(usual / self.point) if self.terms.costs.spread is None else self.terms.costs.spread
-        return np.where(bars["spread"] > 0, bars["spread"], missing) * self.point
+        """In price. A spread that is missing, or less than a point because it was given in price, is never free."""
+        missing: Floats = self.costs.spread_share * bars["open"]
+        if self.terms.costs.spread is not None:
+            missing = np.full(len(bars), self.terms.costs.spread * self._cost_point)
+        elif self.point:
+            missing = np.ceil(missing / self.point) * self.point
+        return np.where(bars["spread"] >= 0.5, bars["spread"] * self.point, missing) if self.point else missing
+
+    @property
+    def _cost_point(self) -> float:
+        """What the user's own costs count in. Where prices lie on no grid, it is their fifth digit."""
+        return self.point or float(10 ** np.floor(np.log10(self.first_price) - 4))
 
     def round_trip(self, bars: Bars) -> Floats:
         """What opening and closing in each bar would cost, in price."""
-        slippage = self.terms.costs.slippage * (self.point or 0)
+        slippage = self.terms.costs.slippage * self._cost_point
         cost: Floats = self.spreads(bars) + 2 * slippage + 2 * self.costs.commission * bars["close"]
         return cost
 
@@ -79,7 +85,7 @@ class Market:
             nights=nights(times, self.terms.contract.kind),
             conversion=self._conversion(bars["open"]),
             allowed=self._allowed(times, previous),
-            slippage=float(self.terms.costs.slippage * (self.point or 0)),
+            slippage=float(self.terms.costs.slippage * self._cost_point),
             rates=Rates(costs.commission, costs.swap_long / 365, costs.swap_short / 365),
         )
 
@@ -99,13 +105,13 @@ class Market:
     def assumptions(self) -> dict[str, Any]:
         """Everything that a result depends on and that the bars do not state."""
         terms, costs, in_points = self.terms, self.costs, self.point is not None
-        stated = terms.costs.spread is not None and in_points
+        stated = terms.costs.spread is not None
         missing = f"{terms.costs.spread:g} points" if stated else f"{percent_text(costs.spread_share)} of the price"
         return {
             "symbol": terms.symbol,
             "kind": terms.contract.kind,
             "timeframe": duration_text(terms.timeframe),
-            "point": self.point,
+            "point": self.point or f"unknown; stated costs count in {self._cost_point:g}",
             "contract_size": terms.contract.contract_size,
             "lot_step": terms.contract.lot_step,
             "lots": self.lots,
@@ -113,7 +119,7 @@ class Market:
             "capital": terms.account.capital,
             "hours": str(terms.hours or "all day"),
             "spread": f"each bar's own, or else {missing}" if in_points else f"{missing} (set instrument.point)",
-            "slippage": f"{terms.costs.slippage * in_points:g} points a fill",
+            "slippage": f"{terms.costs.slippage:g} points a fill",
             "commission": f"{percent_text(costs.commission)} a side",
             "swap": f"{percent_text(costs.swap_long)} a year long, {percent_text(costs.swap_short)} short",
         }

@@ -27,6 +27,8 @@ def rescaled(factor, digits, spread=4):
         ("EURUSD", ("forex", "EUR", "USD", 100_000)),
         ("usd_jpy", ("forex", "USD", "JPY", 100_000)),
         ("GBPUSD.pro", ("forex", "GBP", "USD", 100_000)),
+        ("EURUSDc", ("forex", "EUR", "USD", 100_000)),
+        ("GBPUSD.t", ("forex", "GBP", "USD", 100_000)),
         ("XAUUSDm", ("metal", "XAU", "USD", 100)),
         ("BTC/USDT:USDT", ("crypto", "BTC", "USDT", 1)),
         ("EURUSDT", ("crypto", "EUR", "USDT", 1)),
@@ -69,9 +71,16 @@ def test_lots_round_down_in_decimal(lots, step, rounded):
 
 @pytest.mark.parametrize("symbol", ["EURUSD", "XAUUSD", "BTCUSDT", "DAX"])
 @pytest.mark.parametrize("digits", [5, 15])
-def test_trading_is_never_free_by_default(symbol, digits):
-    bars = rescaled(np.pi, digits, spread=0)
+@pytest.mark.parametrize("spread", [0, 0.00012])
+def test_trading_is_never_free_by_default(symbol, digits, spread):
+    bars = rescaled(np.pi, digits, spread)
     assert (Market.observe(quick(symbol=symbol), bars).spreads(bars) >= 1e-4 * bars["open"]).all()
+
+
+def test_stated_costs_apply_also_to_prices_on_no_grid():
+    bars = rescaled(100 * np.pi, 15)
+    dealing = Market.observe(quick(symbol="AAPL", costs={"spread": 5, "slippage": 2}), bars).dealing(bars, 0)
+    assert (dealing.spread[0], dealing.slippage) == pytest.approx((0.05, 0.02))
 
 
 def test_the_default_position_is_worth_the_capital():

@@ -14,7 +14,7 @@ MOST_TRADES, _BUCKETS = 2000, 1500
 _BLUE, _GREEN, _RED, _GREY, _AMBER, _VIOLET = "#2563eb", "#059669", "#dc2626", "#94a3b8", "#d97706", "#7c3aed"
 _LAYOUT = {
     "template": "plotly_white",
-    "margin": {"l": 60, "r": 10, "t": 30, "b": 30},
+    "margin": {"l": 60, "r": 10, "t": 60, "b": 30},
     "font": {"family": "system-ui, sans-serif"},
 }
 

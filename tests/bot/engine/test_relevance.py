@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from bot.engine.engine import Engine
 from bot.research.backtest import backtest
 from kernels.device import open_device
 from strategies.model import Model
 from tests.bot.engine.driver import Driver
-from tests.helpers import fitting, trending, turning
+from tests.helpers import fitting, model_of, trending, turning
 
 TRAINING, POLICY = {"window": 3000, "every": "10d"}, {"fit": {"steps": 300}}
 
@@ -85,3 +86,38 @@ def test_a_training_begun_before_a_change_never_serves():
     assert driver.feed(4510, fresh=True).serving is None
     assert not np.any(driver.all("targets")["lots"][-100:])
     assert driver.feed(4520).serving
+
+
+def test_a_model_that_was_called_off_does_not_come_back_when_the_next_training_fails():
+    driver = Driver(fitting(training={"delay": 20}), trending(1000)).feed(505)
+    driver.finish_training()
+    driver.engine.succession.forget(bars_ago=200)
+    assert driver.feed(560, failing=True).serving is None
+
+
+def test_a_frozen_models_relevance_does_not_depend_on_the_blocks():
+    strategy, bars = fitting(training=TRAINING, policy=POLICY), turning((800, -0.3), (1200, 0.3))
+    model, courses = model_of(strategy, trending(3000)), []
+    for size in (7, 2000):
+        engine, steps = Engine(strategy, model), []
+        while (done := engine.state.bars) < 2000:
+            steps.append(engine.on_bars(bars[done : done + size]))
+        courses.append(np.concatenate([step.relevance for step in steps]))
+    assert (courses[0] == courses[1]).all()
+    assert courses[0][200:800, 2].min() == 0 < courses[0][-1, 2]
+
+
+def test_pinning_another_model_starts_the_gate_again_and_a_frozen_one_ends_with_its_key():
+    driver = Driver(fitting(training=TRAINING, policy=POLICY), trending(5000)).feed(5000)
+    engine, first = driver.engine, next(iter(driver.models.values()))
+    engine.pin(engine.succession.model)
+    assert engine.state.gate.open
+    engine.pin(first)
+    assert not engine.state.gate.open
+    driver.engine = Engine(engine.strategy, driver.models[list(driver.models)[-1]], engine.state, driver.bars[-200:])
+    assert driver.restart().engine.succession.wanted
+
+
+def test_a_window_raised_beyond_the_bars_seen_trains_on_what_there_is():
+    driver = Driver(fitting(), trending(1000)).feed(700).restart(fitting(training={"window": 9000}))
+    assert driver.engine.succession.wanted.length == 700

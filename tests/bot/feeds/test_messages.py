@@ -36,6 +36,7 @@ def outcome(last=TIME - 900, now=TIME + 901, **changes):
         ({"last": TIME - 60}, "out_of_order"),
         ({"closed": False}, "unfinished"),
         ({"now": TIME + 890}, "unfinished"),
+        ({"now": TIME + 890, "closed": True}, "unfinished"),
         ({"now": TIME + 899}, "taken"),
         ({"now": TIME - 7200}, "future"),
         ({"time": "9999-12-31T23:59:59-23:00"}, "future"),
@@ -68,9 +69,15 @@ def test_any_payload_is_a_sound_bar_or_is_skipped(payload):
         assert 0 < message.bar[3] <= message.bar[4] <= message.bar[2]
 
 
+def test_a_daily_bar_that_ends_early_is_taken_only_if_it_says_that_it_has_closed():
+    admit(parse_bar(json.dumps(GOOD | {"closed": True}).encode()), None, 86_400, TIME + 30_000)
+    with pytest.raises(SkipError, match="not closed"):
+        admit(parse_bar(json.dumps(GOOD).encode()), None, 86_400, TIME + 85_000)
+
+
 def test_a_bar_survives_the_trip_exactly():
     bar = trending(5)[3].item()
-    assert parse_bar(bar_payload(bar, previous=7).encode()) == (bar, True, 7)
+    assert parse_bar(bar_payload(bar, previous=7).encode()) == (bar, None, 7)
 
 
 @pytest.mark.parametrize(

@@ -254,18 +254,31 @@ def test_changed_features_are_named_and_retrained_and_so_is_a_damaged_model(brok
 def test_a_frozen_model_is_deployed_and_never_retrained(broker, daemon_for, tmp_path):
     file = write_bars(tmp_path / "EURUSD.csv", trending(1500))
     daemon = daemon_for({"euro": quick_keys(model="model.safetensors", history="EURUSD.csv")})
-    habibot("train", file, "-c", daemon.config, "--out", tmp_path / "model.safetensors")
+    own = "--set", "hours={start: 6, end: 18}", "--set", "policy.stop_atr=2"  # which the config does not repeat
+    habibot("train", file, "-c", daemon.config, *own, "--out", tmp_path / "model.safetensors")
     daemon.start().until(lambda: daemon.status()["bars"] == 1500)
     assert daemon.trades() == backtest_trades(daemon, file)[0]
     assert daemon.status()["trainings"] == 0
+    assert ",hours" in daemon.trades()
+
+
+def test_a_history_that_is_added_while_it_waits_for_bars_is_used(broker, daemon_for, tmp_path):
+    daemon, bars = daemon_for({"euro": quick_keys()}).start(), trending(900)
+    broker.publish(TOPIC, bar_payload(bars[880].item()))
+    daemon.until(lambda: daemon.status()["bars"] == 1)
+    daemon.stop()
+    daemon.configure({"euro": quick_keys(history=write_bars(tmp_path / "history.csv", bars))})
+    daemon.start().until(lambda: daemon.status()["bars"] == 900)
+    assert daemon.trades() == backtest_trades(daemon, tmp_path / "history.csv")[0]
 
 
 def test_it_refuses_a_second_instance_and_a_strategy_that_changed_its_symbol(broker, daemon_for):
     daemon = daemon_for({"euro": quick_keys()}).start()
     assert "another habibot is running" in habibot("run", "-c", daemon.config, status=2).stderr
     daemon.stop()
-    daemon.configure({"euro": quick_keys(symbol="GBPUSD")})
-    assert "new name" in habibot("run", "-c", daemon.config, status=2).stderr
+    for change in ({"symbol": "GBPUSD"}, {"account": {"currency": "EUR"}}):
+        daemon.configure({"euro": quick_keys(**change)})
+        assert "new name" in habibot("run", "-c", daemon.config, status=2).stderr
 
 
 def test_login_and_tls(mosquitto, daemon_for, tmp_path):
