@@ -36,10 +36,8 @@ def race(device: Device, rows: Singles, cells: int) -> None:
     goal, runs = quantisation_error(ours, rows), []
     for epochs in (1, 2, 4, 8, 16):
         for sigma in (0.3, 1.0, 3.0):
-            start, peer = (
-                time.perf_counter(),
-                MiniSom(*grid, rows.shape[1], sigma=sigma, learning_rate=0.5, random_seed=0),
-            )
+            start = time.perf_counter()
+            peer = MiniSom(*grid, rows.shape[1], sigma=sigma, learning_rate=0.5, random_seed=0)
             peer.random_weights_init(rows)
             peer.train(rows, epochs * len(rows), random_order=True)
             spent = time.perf_counter() - start

@@ -16,11 +16,12 @@ strategies:
     timeframe: 15m
     # history: EURUSD_M15.csv     # earlier bars; without them it waits for a whole window to arrive
     # timezone: broker            # of times in bar files that name none; the default is UTC
+    # file: {resample: 15m}       # what else the file cannot state
     # lots: 0.1                   # the default is a position worth the virtual capital
     # hours: {start: "08:00", end: "17:00", timezone: Europe/London}
     # costs: {commission: 0.0035%, slippage: 0}
     policy:
-      kind: mlp
+      kind: mlp                   # or habi
       # stop_atr: 10              # the protective stop's distance, in average true ranges
     training:
       window: 10000               # bars to learn from

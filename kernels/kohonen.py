@@ -64,14 +64,10 @@ class _Rows:
 
     def sums(self, nearest: Integers) -> Singles:
         """For each cell, the sum of its rows and then their number."""
-        device, order = (
-            self._device,
-            np.argsort(nearest.astype(np.min_scalar_type(self._cells)), kind="stable"),
-        )  # by radix
-        bounds, sums = (
-            nearest[order].searchsorted(np.arange(self._cells + 1)),
-            filled(device, (1, self._cells, self._rows.shape[2])),
-        )
+        device = self._device
+        order = np.argsort(nearest.astype(np.min_scalar_type(self._cells)), kind="stable")  # by radix
+        bounds = nearest[order].searchsorted(np.arange(self._cells + 1))
+        sums = filled(device, (1, self._cells, self._rows.shape[2]))
         device.each(_gather, sums.shape, self._rows, device.put(order.astype(np.uint32)), device.put(bounds), sums)
         return device.get(sums)[0]
 

@@ -53,10 +53,8 @@ def stepper(tensors: Tensors, batch: int, where: str, best: bool) -> Callable[[]
     """An eager step, or at its `best`: compiled, and captured as a CUDA graph."""
     torch.backends.cuda.matmul.allow_tf32 = True
     model, widths = Habi(tensors).to(where), (stacks_of(tensors).prior.sizes[0], ACTION, len(tensors["noise"]))
-    data, loss = (
-        [torch.rand(batch, width, device=where) for width in widths],
-        torch.compile(model, dynamic=False) if best else model,
-    )
+    data = [torch.rand(batch, width, device=where) for width in widths]
+    loss = torch.compile(model, dynamic=False) if best else model
     adam = torch.optim.Adam(model.parameters(), 3e-4, fused=True, capturable=where == "cuda")
 
     def step() -> None:

@@ -20,10 +20,8 @@ def scorer(sizes: tuple[int, ...], inputs: Singles, prices: Singles, weights: Si
     def score(rest: torch.Tensor) -> torch.Tensor:
         values = rows.T
         for before, after in pairwise(sizes):
-            layer, rest = (
-                rest[:, : (before + 1) * after].reshape(-1, after, before + 1),
-                rest[:, (before + 1) * after :],
-            )
+            layer = rest[:, : (before + 1) * after].reshape(-1, after, before + 1)
+            rest = rest[:, (before + 1) * after :]
             values = torch.tanh(0.5 * (layer[:, :, 1:] @ values + layer[:, :, :1]))
         y = values[:, 0]
         code = torch.where(y.abs() > THRESHOLD, 2 * index + 2 + (y > 0), 0).cummax(1).values

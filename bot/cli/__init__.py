@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and `status` answer at once."""
 
+import os
 import sys
 
 import typer
@@ -32,6 +33,7 @@ for command in (
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we share out the cores ourselves, and its threads slow a start
     try:
         app()
     except UserError as error:

@@ -42,7 +42,8 @@ def _panel(facts: dict[str, Any], trades: list[Trade], total: int) -> Panel:
         profit = f"[{'green' if trade.profit > 0 else 'red'}]{trade.profit:+7.2f}"
         recent.add_row(iso(trade.close_time), trade.side, *prices, profit, trade.reason)
     model = f"last bar {facts['last_bar'] or 'none'}, model {facts['model'] or 'none'}"
-    body = Group(ProgressBar(total, facts["bars"]), "", _headline(facts), model, "", recent)
+    health = f"relevance {facts['relevance']:.2f}, evidence gate {facts['gate']}"
+    body = Group(ProgressBar(total, facts["bars"]), "", _headline(facts), model, health, "", recent)
     return Panel(body, title=f"habibot on {_LABEL}", width=84)
 
 
@@ -67,6 +68,7 @@ def summary(config: Config, market: Market) -> str:
         "trainings": f"{facts['trainings']} on {facts['device']}",
         "trades": f"{len(trades)}, of which {sum(trade.profit > 0 for trade in trades)} won",
         "net profit": f"{facts['profit']:+,.2f} USD after costs, out of sample, on a virtual account",
+        "evidence gate": facts["gate"],
     }
     return (
         f"Summary of {_LABEL}\n{table(rows)}\n\nAssumed\n{table(market.assumptions())}\n\n"

@@ -65,21 +65,17 @@ class Engine:
         """
         self.strategy, self._policy, self._lookback = strategy, strategy.policy.build(), strategy.policy.lookback
         self.state = state = state or State()
-        self.succession, self._recent = (
-            Succession(strategy, state, {frozen.name: frozen} if frozen else models or {}),
-            recent[1 - self._lookback :],
-        )
+        self.succession = Succession(strategy, state, {frozen.name: frozen} if frozen else models or {})
+        self._recent = recent[1 - self._lookback :]
         self.market = Market(strategy, *state.observed) if state.observed else None
         if self.market is None and len(recent) >= self._lookback:  # the lookback was shortened before it had filled
             self._observe(recent)
 
         if changed := state.recipe != recipe(strategy, frozen):
-            state.recipe, state.relevance, state.gate, state.paper_trades = (
-                recipe(strategy, frozen),
-                Relevance(),
-                Gate(),
-                0,
-            )
+            state.recipe = recipe(strategy, frozen)
+            state.relevance = Relevance()
+            state.gate = Gate()
+            state.paper_trades = 0
         lost = state.lineage.model is not None and self.succession.model is None
         if frozen:
             if changed:
@@ -145,19 +141,15 @@ class Engine:
         return close_out(self.state.account, self.market, self._recent[-1:]) if self.market else np.empty(0, TRADE)
 
     def _draft(self, history: Bars, count: int) -> _Draft:
-        state, market, model, ready = (
-            self.state,
-            self.market,
-            self.succession.model,
-            len(history) - count >= self._lookback - 1,
-        )
+        state = self.state
+        market = self.market
+        model = self.succession.model
+        ready = len(history) - count >= self._lookback - 1
         account, targets = state.account.model_copy(), np.zeros(count, TARGET)  # without a model, be flat
-        trades, profit, gains, course = (
-            np.empty(0, TRADE),
-            np.zeros(count),
-            np.zeros(count),
-            Course(np.zeros((count, len(PARTS)))),
-        )
+        trades = np.empty(0, TRADE)
+        profit = np.zeros(count)
+        gains = np.zeros(count)
+        course = Course(np.zeros((count, len(PARTS))))
         if market and model and ready:
             rows = self.strategy.policy.rows(history)
             targets = self._policy.targets(model.tensors, Block(history, rows, market, state.account))

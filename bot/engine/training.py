@@ -23,10 +23,8 @@ def train(
     """The outcome of learning from each `bars[start:stop]`."""
     times, policy = bars["time"], strategy.policy
     windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
-    settings, fingerprint = (
-        strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"}),
-        policy.fingerprint,
-    )
+    settings = strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"})
+    fingerprint = policy.fingerprint
 
     def surveyed(window: Window) -> Tensors:
         return survey(policy.rows(bars[window.start : window.stop]), window.seed)
@@ -57,10 +55,8 @@ class Job(NamedTuple):
         strategy, market, attempt, window, serving = self
         if serving is None or attempt.account is None:
             return next(train(strategy, market, window, [(0, len(window) - attempt.held_out)], device))
-        block, seed = (
-            Block(window, strategy.policy.rows(window), market, attempt.account),
-            _seed(strategy, attempt.last_bar),
-        )
+        block = Block(window, strategy.policy.rows(window), market, attempt.account)
+        seed = _seed(strategy, attempt.last_bar)
         if isinstance(fit := strategy.policy.build().study(serving.tensors, block, seed, device), Failure):
             return fit
         made = replace(serving.provenance, last_bar=attempt.last_bar, diagnostics=fit.diagnostics, device=device.name)

@@ -108,8 +108,6 @@ def product(
         if finish is not unchanged:
             device.compiled(finisher, finish)[(out.rows, members), 64, device.stream](out, args)
     else:
-        grid, warps = (
-            (-(-out.rows // _TILE), -(-out.columns // _TILE), members),
-            min(-(-a.columns // _DEPTH), _MOST_WARPS),
-        )
+        grid = (-(-out.rows // _TILE), -(-out.columns // _TILE), members)
+        warps = min(-(-a.columns // _DEPTH), _MOST_WARPS)
         device.compiled(small_product, finish)[grid, (32, warps), device.stream, warps * _TILE**2 * 4](a, b, out, args)

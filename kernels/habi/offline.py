@@ -41,10 +41,8 @@ def _imitate(
     _: int, i: int, k: int, actions: DeviceArray, lessons: DeviceArray, picked: DeviceArray, errors: DeviceArray
 ) -> None:
     """The gradient of the mean squared error of all outputs against the teacher."""
-    lesson, action = (
-        lessons[picked[np.uint32(i) // (np.uint32(errors.shape[1]) // np.uint32(len(picked)))], k],
-        actions[0, i, k],
-    )
+    lesson = lessons[picked[np.uint32(i) // (np.uint32(errors.shape[1]) // np.uint32(len(picked)))], k]
+    action = actions[0, i, k]
     errors[0, i, k] = float32(-2) * through_sigmoid(lesson - action, action) / float32(errors.shape[1] * ACTION)
 
 
@@ -61,11 +59,9 @@ def _diverge(
 ) -> None:
     """β·KL(posterior ‖ prior) is all that the prior learns from, and is added to the posterior's errors."""
     v, weight, half = k + kl.shape[1], math.exp(beta[0]) / float32(kl.shape[0]), float32(0.5)
-    gap, log_ratio, precision = (
-        posterior[0, i, k] - prior[0, i, k],
-        posterior[0, i, v] - prior[0, i, v],
-        math.exp(-prior[0, i, v]),
-    )
+    gap = posterior[0, i, k] - prior[0, i, k]
+    log_ratio = posterior[0, i, v] - prior[0, i, v]
+    precision = math.exp(-prior[0, i, v])
     ratio, stretch = math.exp(log_ratio), gap * gap * precision
     kl[i, k] = half * (ratio + stretch - log_ratio - float32(1))
     errors[0][0, i, k], errors[0][0, i, v] = -weight * gap * precision, weight * half * (float32(1) - ratio - stretch)
@@ -164,12 +160,10 @@ class Offline:
         self.clone.backward(self.gradients.decoder, then=self._align_codes)
 
     def _align_codes(self) -> None:
-        device, prior, posterior, errors = (
-            self._device,
-            self.prior,
-            self.posterior,
-            (self.prior.errors, self.posterior.errors),
-        )
+        device = self._device
+        prior = self.prior
+        posterior = self.posterior
+        errors = (self.prior.errors, self.posterior.errors)
         device.each(_diverge, (1, *self._kl.shape), prior.outputs, posterior.outputs, self.beta, errors, self._kl)
         device.together(
             lambda: prior.backward(self.gradients.prior),

@@ -100,10 +100,8 @@ class _Stage:
         self._device, self._material = device, material
         self.adam = Adam(device, [(network, Tuning(plan.rate)) for network in learning])
         self.gradients = [self.adam.gradients(network) for network in learning]
-        self._stacks, self._weights = (
-            Networks(*(each.stack for each in networks)),
-            Networks(*(each.weights for each in networks)),
-        )
+        self._stacks = Networks(*(each.stack for each in networks))
+        self._weights = Networks(*(each.weights for each in networks))
         self._dice = [Dice.of(self.adam.clock, plan.seed, purpose + offset) for offset in range(3)]
         self.batch = Batch(device, material, plan.batch, self._dice[0])
         self.prior = Pass(device, self._stacks.prior, self._weights.prior, plan.batch, self.batch.observations)
@@ -165,13 +163,11 @@ class PolicyStage(_Stage):
 
     def find_gradients(self) -> None:
         super().find_gradients()
-        device, prior, context, critic, proposal = (
-            self._device,
-            self.prior,
-            self.judgement.context,
-            self.judgement.critic,
-            self.judgement.proposal,
-        )
+        device = self._device
+        prior = self.prior
+        context = self.judgement.context
+        critic = self.judgement.critic
+        proposal = self.judgement.proposal
 
         def through_actions() -> None:
             device.each(

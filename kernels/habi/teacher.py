@@ -45,14 +45,12 @@ def note(
     situations: Situations, index: int, held: Held, balance: float, booked: float, change: float, world: World
 ) -> None:
     kept, situations.balances[index] = situations.held[index], balance
-    kept[0], kept[1], kept[2], kept[3], kept[4], kept[5] = (
-        held.lots,
-        held.time,
-        held.price,
-        held.nights,
-        held.stop,
-        held.take,
-    )
+    kept[0] = held.lots
+    kept[1] = held.time
+    kept[2] = held.price
+    kept[3] = held.nights
+    kept[4] = held.stop
+    kept[5] = held.take
     observe_account(situations.accounts[index], held, balance, booked, change, world, situations.bars[index])
 
 
@@ -67,10 +65,8 @@ def oracul(held: Held, world: World, t: int) -> Action:
     best, worst = (top - start, start - bottom) if lead > 0 else (start - bottom, top - start)
     spread, base, reach = bars[t, SPREAD], least_distance(world, t), world.reach * bars[t, MOVE]
     take, stop = min(max(best - spread, 2.5 * base) / reach, 1.0), min((worst + spread + base) / reach, 1.0)
-    out, action = (
-        (0.0, 0.0, 0.0, 0.0, 0.0, 0.0),
-        (1.0, take, stop, 0.0, 0.0, 0.0) if lead > 0 else (0.0, 0.0, 0.0, 1.0, take, stop),
-    )
+    out = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    action = (1.0, take, stop, 0.0, 0.0, 0.0) if lead > 0 else (0.0, 0.0, 0.0, 1.0, take, stop)
     return action if lead != 0 and outcome(held, action, world, t) > outcome(held, out, world, t) else out
 
 

@@ -134,10 +134,8 @@ class _Batch:
         self.passes += [
             Pass(device, *pair, rows, self.passes[0].inputs) for pair in zip(stacks[1:], weights[1:], strict=True)
         ]
-        self.outputs, self._has_steps = (
-            tuple(each.outputs for each in self.passes),
-            stacks[0].sizes[0] > samples.inputs.shape[1],
-        )
+        self.outputs = tuple(each.outputs for each in self.passes)
+        self._has_steps = stacks[0].sizes[0] > samples.inputs.shape[1]
 
     def forward(self) -> None:
         shape, inputs = (*self.picked.shape, self._samples.inputs.shape[1]), self.passes[0].inputs
@@ -151,10 +149,8 @@ class Regression:
     def __init__(self, device: Device, samples: Samples, recipe: Recipe) -> None:
         """`samples` are on the host."""
         self._device, self._recipe, self._members = device, recipe, len(samples.seeds)
-        self._samples, self._validation_rows = (
-            Samples(*map(device.put, samples)),
-            int(samples.counts[:, _VALIDATE].max()),
-        )
+        self._samples = Samples(*map(device.put, samples))
+        self._validation_rows = int(samples.counts[:, _VALIDATE].max())
         rngs = [np.random.default_rng(seed) for seed in samples.seeds]
         self.networks = [
             Trainable(device, stack, np.array([stack.initial(rng) for rng in rngs])) for stack in recipe.stacks
@@ -166,10 +162,8 @@ class Regression:
             device, self._samples, recipe.stacks, [each.weights for each in self.networks], recipe.batch
         )
         self._chunk = _Batch(device, self._samples, recipe.stacks, [each.averaged for each in self.networks], _CHUNK)
-        self._losses, self._least = (
-            filled(device, (self._members, 32), np.float64),
-            filled(device, (self._members,), np.float64, np.inf),
-        )
+        self._losses = filled(device, (self._members, 32), np.float64)
+        self._least = filled(device, (self._members,), np.float64, np.inf)
         self._stalls = filled(device, (self._members,), np.int64)
         self._best = [filled(device, each.weights.shape) for each in self.networks]
 
@@ -188,10 +182,8 @@ class Regression:
         device, batch, samples = self._device, self.batch, self._samples
         device.each(_draw, (self._members, 1, self._recipe.batch), samples, self.adam.clock.counts, batch.picked)
         batch.forward()
-        errors, shape = (
-            tuple(each.errors for each in batch.passes),
-            (self._members, samples.targets.shape[1], self._recipe.batch),
-        )
+        errors = tuple(each.errors for each in batch.passes)
+        shape = (self._members, samples.targets.shape[1], self._recipe.batch)
         device.each(_blame, shape, samples, batch.picked, batch.outputs, errors)
         pairs = zip(batch.passes, self.networks, strict=True)
         device.together(*(partial(each.backward, self.adam.gradients(network)) for each, network in pairs))

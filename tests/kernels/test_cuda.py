@@ -119,10 +119,8 @@ def test_joined_segments_equal_one_walk(rows, count, seed):
     tape, weights, expected = problem(sizes, 4, rows, seed)
     signals = np.zeros((3, rows // WORD + 1, 4), np.uint64)
     for window, candidate in np.ndindex(3, 4):
-        (first, stop, _), outputs = (
-            tape.windows[window],
-            reference.outputs(sizes, weights[window, candidate], tape.inputs),
-        )
+        (first, stop, _) = tape.windows[window]
+        outputs = reference.outputs(sizes, weights[window, candidate], tape.inputs)
         for row in range(first, stop):
             up, down = (int(wanted or tape.closed[row]) for wanted in (outputs[row] > 0.5, outputs[row] < -0.5))
             word, bit = divmod(int(row - first // TILE * TILE), WORD)

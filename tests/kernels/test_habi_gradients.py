@@ -61,10 +61,8 @@ def test_cloning_and_the_offline_critic(device, critic_on):
     study, networks = begun(device, offline={"critic_on": critic_on})
     study.find_gradients()
     twin = Twin(device, networks)
-    seen, lessons = (
-        twin.observations(study.batch),
-        twin.tensor(study.posterior.inputs)[0, :, study.batch.width :][:, :6],
-    )
+    seen = twin.observations(study.batch)
+    lessons = twin.tensor(study.posterior.inputs)[0, :, study.batch.width :][:, :6]
     prior, posterior = twin.run("prior", seen), twin.run("posterior", torch.cat([seen, lessons], 1))
     kl, beta = twin.kl(posterior, prior), twin.tensor(study.beta)[0].exp()
     reconstruction = ((twin.propose(posterior, study.clone) - lessons[:, None]) ** 2).mean()

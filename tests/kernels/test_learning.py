@@ -16,10 +16,8 @@ from tests.kernels.torch_twins import assert_close, run, torch, variable
 def samples(inputs, targets, members=2, validation=100):
     rows, width = inputs.shape
     scaling = np.tile(np.float32([[0.1], [0.9]]), (members, 1, width))
-    choices, counts = (
-        np.tile(np.arange(rows, dtype=np.uint32), (members, 1)),
-        np.tile([rows - validation, validation, 0], (members, 1)),
-    )
+    choices = np.tile(np.arange(rows, dtype=np.uint32), (members, 1))
+    counts = np.tile([rows - validation, validation, 0], (members, 1))
     return Samples(
         np.float32(inputs), np.float32(targets), choices, counts, scaling, np.arange(members, dtype=np.uint64)
     )
@@ -46,10 +44,8 @@ def test_products(device, m, k, n, turned):
 @pytest.mark.parametrize(("hidden", "steps"), [((16,), True), ((7, 5, 3), False), ((), False)])
 def test_fitting_gradients_match_pytorch(device, hidden, steps):
     rng, width = np.random.default_rng(0), 11 * (1 + steps)
-    data, stacks = (
-        samples(2 * rng.normal(size=(500, 11)), rng.normal(size=(500, 2))),
-        (Stack((width, *hidden, 2)), Stack((width, 2))),
-    )
+    data = samples(2 * rng.normal(size=(500, 11)), rng.normal(size=(500, 2)))
+    stacks = (Stack((width, *hidden, 2)), Stack((width, 2)))
     fit = Regression(device, data, Recipe(stacks, (Tuning(0.01),) * 2, batch=70, steps=50, patience=1))
     fit.fit()  # away from the small start
     fit.find_gradients()
@@ -76,10 +72,8 @@ def test_adam_with_clipping_decay_and_sparsity_matches_pytorch(device):
     rng, stack = np.random.default_rng(0), Stack((5, 4, 1))
     start = stack.initial(rng, last_gain=1)
     network, theirs = Trainable(device, stack, start[None]), variable(start)
-    ours, reference = (
-        Adam(device, [(network, Tuning(0.01, 0.5, 0.02, 0.1))]),
-        torch.optim.Adam([theirs], 0.01, weight_decay=0.02),
-    )
+    ours = Adam(device, [(network, Tuning(0.01, 0.5, 0.02, 0.1))])
+    reference = torch.optim.Adam([theirs], 0.01, weight_decay=0.02)
     for _ in range(20):
         gradient = rng.normal(0, 1, stack.size)
         step_with(device, ours, network, gradient[None])
@@ -115,10 +109,8 @@ def test_early_stopping_keeps_the_weights_that_did_best_on_later_rows(device):
 @given(st.lists(st.integers(1, 70), min_size=2, max_size=4), st.integers(0, 150), st.integers(0, 99))
 def test_decisions_match_pytorch_and_do_not_depend_on_the_block(sizes, cut, seed):
     rng, stack = np.random.default_rng(seed), Stack(tuple(sizes))
-    weights, rows = (
-        rng.normal(size=(2, stack.size)).astype(np.float32),
-        rng.normal(size=(150, sizes[0])).astype(np.float32),
-    )
+    weights = rng.normal(size=(2, stack.size)).astype(np.float32)
+    rows = rng.normal(size=(150, sizes[0])).astype(np.float32)
     whole = summed_outputs(stack, weights, rows)
     assert (np.concatenate([summed_outputs(stack, weights, part) for part in np.split(rows, [cut])]) == whole).all()
     expected = sum(run(stack, torch.tensor(member).double(), torch.tensor(rows).double()) for member in weights).numpy()

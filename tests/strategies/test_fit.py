@@ -48,11 +48,9 @@ def test_no_member_learns_from_the_bars_behind_its_validation_labels(labels, mem
 
 
 def test_too_few_labels_fail_that_window_alone(monkeypatch):
-    strategy, bars, cpu = (
-        fitting(policy=preset("zigzag")["policy"], training={"window": 3000}),
-        trending(3000),
-        open_device("cpu"),
-    )
+    strategy = fitting(policy=preset("zigzag")["policy"], training={"window": 3000})
+    bars = trending(3000)
+    cpu = open_device("cpu")
     monkeypatch.setattr(cpu, "batch_bytes", 2**30)
     short, long = models_of(strategy, bars, [600, 2999])
     assert isinstance(short, Failure)

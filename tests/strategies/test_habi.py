@@ -26,10 +26,8 @@ FREE = {"commission": "0%", "swap_long": "0%", "swap_short": "0%"}
 
 def posed(strategy, bars, device, seed=0):
     """The world, situations at each of its bars 30 to 199, and the teacher's action in each."""
-    world, situations = (
-        world_of(strategy.policy, block_of(strategy, bars), 0.5),
-        situations_at(np.repeat(np.arange(30, 200), SIDES)),
-    )
+    world = world_of(strategy.policy, block_of(strategy, bars), 0.5)
+    situations = situations_at(np.repeat(np.arange(30, 200), SIDES))
     there, lessons = situations._make(map(device.put, situations)), device.put(np.zeros((170 * SIDES, 6), np.float32))
     device.each(pose, (1, 1, len(lessons)), there, lessons, world._replace(bars=device.put(world.bars)), seed)
     return world, situations._make(map(device.get, there)), device.get(lessons)
@@ -88,10 +86,8 @@ def test_the_simulator_and_the_virtual_account_agree_on_any_action(device, seed,
     )
     rng, bars = np.random.default_rng(seed), trending(600, seed)
     (world, situations, _), block = posed(strategy, bars, device, seed), block_of(strategy, bars)
-    picked, actions = (
-        rng.integers(0, len(situations.bars), 20).astype(np.uint32),
-        (rng.random((1, 20, 6)) ** 2).astype(np.float32),
-    )
+    picked = rng.integers(0, len(situations.bars), 20).astype(np.uint32)
+    actions = (rng.random((1, 20, 6)) ** 2).astype(np.float32)
     material = Material(
         world._replace(bars=device.put(world.bars)),
         device.put(block.rows),
@@ -146,16 +142,12 @@ def test_a_decision_is_the_candidate_that_the_critic_values_most():
 
 
 def test_it_learns_a_trend_and_sees_the_account_that_the_engine_keeps(device):
-    strategy, bars = (
-        habi(training={"window": 4000}, policy={"offline": {"steps": 500, "batch": 256, "rate": 0.005}}),
-        trending(7000),
-    )
+    strategy = habi(training={"window": 4000}, policy={"offline": {"steps": 500, "batch": 256, "rate": 0.005}})
+    bars = trending(7000)
     model = model_of(strategy, bars[:4000], device)
     assert model.checksum == model_of(strategy, bars[:4000], device).checksum
-    result, game = (
-        backtest(strategy, bars[4000:], model),
-        played(strategy.policy, model.tensors, block_of(strategy, bars[4000:])),
-    )
+    result = backtest(strategy, bars[4000:], model)
+    game = played(strategy.policy, model.tensors, block_of(strategy, bars[4000:]))
     assert result.profit[-1] > 500
     assert game.situations.balances[-1] == result.trades["profit"][result.trades["reason"] != 4].cumsum()[-1]
     assert (result.targets["stop"][result.targets["lots"] != 0] > 0).all()

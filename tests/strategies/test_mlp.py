@@ -38,10 +38,8 @@ def test_the_training_score_is_what_the_engine_earns_without_a_stop(device, term
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 def test_windows_trained_together_give_the_models_of_one_at_a_time(device, optimiser, monkeypatch):
-    strategy, bars = (
-        quick(hours=HOURS, policy={"search": {"optimiser": optimiser}}, training={"window": 900}),
-        trending(2000),
-    )
+    strategy = quick(hours=HOURS, policy={"search": {"optimiser": optimiser}}, training={"window": 900})
+    bars = trending(2000)
     ends = [899, 900, 947, 1300, 1999]
     alone = [model_of(strategy, bars[: end + 1], device).checksum for end in ends]
     for room in (2**30, 150_000):

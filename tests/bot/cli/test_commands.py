@@ -40,10 +40,8 @@ def test_a_backtest_needs_no_config_and_states_what_it_assumed(file, tmp_path):
 
 
 def test_a_frozen_model_brings_its_settings_and_its_training_bars_are_called_in_sample(file, tmp_path):
-    model, settings = (
-        tmp_path / "m.safetensors",
-        ("--set", "policy.features=[rsi, shape]", "--set", "policy.hidden=[3]"),
-    )
+    model = tmp_path / "m.safetensors"
+    settings = ("--set", "policy.features=[rsi, shape]", "--set", "policy.hidden=[3]")
     habibot("train", file, *SMALL, *settings, "--until", "2024-04-05", "--out", model)
     summary = json.loads(habibot("backtest", file, "--model", model, "--json").stdout)
     seen = summary["in_sample"]

@@ -34,10 +34,8 @@ class Driver:
         self.engine.on_training(job, outcome)
 
     def restart(self, strategy=None):
-        state, strategy = (
-            State.model_validate_json(self.engine.state.model_dump_json()),
-            strategy or self.engine.strategy,
-        )
+        state = State.model_validate_json(self.engine.state.model_dump_json())
+        strategy = strategy or self.engine.strategy
         self.engine = Engine(strategy, None, state, self.bars[: state.bars][-strategy.policy.lookback :], self.models)
         return self
 

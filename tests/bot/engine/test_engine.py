@@ -155,11 +155,9 @@ def test_after_failed_trainings_the_model_serves_until_it_expires_then_the_bot_s
 )
 def test_changed_settings_void_the_evidence_and_retrain_while_the_old_model_serves(change, anew):
     driver = Driver(quick(), trending(1000)).feed(502).feed(515, fresh=True)
-    serving, paper_trades, engine = (
-        driver.serving,
-        driver.engine.state.paper_trades,
-        driver.restart(quick(**change)).engine,
-    )
+    serving = driver.serving
+    paper_trades = driver.engine.state.paper_trades
+    engine = driver.restart(quick(**change)).engine
     assert (driver.serving, paper_trades > 0) == (serving, True)
     assert bool(engine.succession.wanted) == anew
     assert (engine.state.gate.bets, engine.state.paper_trades) == ((0, 0) if anew else (15, paper_trades))

@@ -17,10 +17,8 @@ from tests.servers import habibot
 def test_the_figures_match_quantstats():
     stats, pd = pytest.importorskip("quantstats").stats, pytest.importorskip("pandas")
     result = backtest(fitting(account={"capital": 2000}), turning((3000, 0.2), (3000, 0)), open_device("cpu"))
-    summary, equity = (
-        summarise(result, "UTC"),
-        pd.Series(2000 + result.profit, pd.to_datetime(result.bars["time"], unit="s")),
-    )
+    summary = summarise(result, "UTC")
+    equity = pd.Series(2000 + result.profit, pd.to_datetime(result.bars["time"], unit="s"))
     daily = equity.diff()[500:].resample("D").sum() / 2000
     assert summary["sharpe_ratio"] == pytest.approx(stats.sharpe(daily, periods=365.25))
     assert summary["max_drawdown_share"] == pytest.approx(-stats.max_drawdown(equity.pct_change().fillna(0)))

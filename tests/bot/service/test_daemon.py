@@ -186,10 +186,8 @@ def test_bad_messages_are_counted_logged_once_and_skipped(broker, daemon_for):
 def test_a_forming_a_final_and_a_repeated_bar_make_one_decision(broker, daemon_for, tmp_path):
     bars = trending(502)
     write_bars(tmp_path / "history.csv", bars[:501])
-    daemon, final = (
-        daemon_for({"euro": quick_keys(history="history.csv")}).start(),
-        json.loads(bar_payload(bars[501].item())),
-    )
+    daemon = daemon_for({"euro": quick_keys(history="history.csv")}).start()
+    final = json.loads(bar_payload(bars[501].item()))
     forming = json.dumps(final | {"high": 9, "close": 9, "closed": False})
     broker.publish(TOPIC, forming, json.dumps(final), json.dumps(final | {"high": 9}))
     daemon.until(lambda: daemon.metric("habibot_skipped_messages_total") == 2 and daemon.status()["bars"] == 502)
