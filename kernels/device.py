@@ -11,7 +11,6 @@ from kernels.arrays import DeviceArray
 from kernels.matrix import Matrix, unchanged
 from kernels.tape import Tape
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 Scorer = Callable[[DeviceArray], DeviceArray]
@@ -45,8 +44,8 @@ class Device(Protocol):
     def together(self, *works: Callable[[], object]) -> None:
         """Launch pieces of work that do not depend on each other, and may overlap."""
 
-    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Run whole jobs, side by side where that pays, and only a few ahead of the reader."""
+    def run_all(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+        """Run whole jobs, only a few ahead of the reader. They may be sent to other processes."""
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A cheaper way to repeat `work`, which may only launch kernels on arrays that already exist."""

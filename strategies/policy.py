@@ -1,8 +1,9 @@
 """What the engine asks of a policy. A policy names positions; it knows no order, broker or file."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
@@ -30,11 +31,6 @@ class Window(NamedTuple):
     seed: int
 
 
-def batches(windows: Sequence[Window], most: int) -> list[Sequence[Window]]:
-    size = max(1, most)
-    return [windows[first : first + size] for first in range(0, len(windows), size)]
-
-
 class Fit(NamedTuple):
     tensors: Tensors
     score: float
@@ -44,6 +40,21 @@ class Fit(NamedTuple):
 
 class Failure(NamedTuple):
     reason: str
+
+
+def in_batches(
+    job: Callable[[Bars, Sequence[Window]], list[Fit | Failure]],
+    bars: Bars,
+    windows: Sequence[Window],
+    most: int,
+    device: "Device",
+) -> Iterator[Fit | Failure]:
+    """Each batch of windows gets only the bars that it spans, counted from the first of them."""
+    jobs, size = [], max(1, most)
+    for batch in (windows[first : first + size] for first in range(0, len(windows), size)):
+        first, stop = min(window.start for window in batch), max(window.stop for window in batch)
+        jobs.append(partial(job, bars[first:stop], [Window(a - first, b - first, seed) for a, b, seed in batch]))
+    return chain.from_iterable(device.run_all(jobs))
 
 
 class Block(NamedTuple):

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from bot.config.schema import Strategy
 from bot.engine.state import Attempt
-from kernels.device import Device, open_device
+from kernels.device import Device
 from strategies.drift import survey
 from strategies.market.bars import Bars
 from strategies.market.holdings import AccountState
 from strategies.market.market import Market
 from strategies.model import Model, Provenance
-from strategies.policy import Block, Failure, Tensors, Window
+from strategies.policy import Block, Failure, Window
 from strategies.validation import earnings
 
 
@@ -25,21 +25,13 @@ def train(
     windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
     settings = strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"})
     fingerprint = policy.fingerprint
-
-    def surveyed(window: Window) -> Tensors:
-        return survey(policy.rows(bars[window.start : window.stop]), window.seed)
-
-    surveys = open_device("cpu").map(surveyed, windows) if strategy.relevance.enabled else ({} for _ in windows)
-    for (start, stop, seed), fit, drift in zip(
-        windows, policy.build().train(bars, windows, market, device), surveys, strict=True
-    ):
+    for (start, stop, seed), fit in zip(windows, policy.build().train(bars, windows, market, device), strict=True):
         if isinstance(fit, Failure):
             yield fit
-        else:
-            made = Provenance(
-                fingerprint, settings, int(times[start]), int(times[stop - 1]), seed, *fit[1:], device.name
-            )
-            yield Model({**fit.tensors, **drift}, made)
+            continue
+        drift = survey(policy.rows(bars[start:stop]), seed) if strategy.relevance.enabled else {}
+        made = Provenance(fingerprint, settings, int(times[start]), int(times[stop - 1]), seed, *fit[1:], device.name)
+        yield Model({**fit.tensors, **drift}, made)
 
 
 class Job(NamedTuple):

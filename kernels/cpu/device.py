@@ -6,9 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from kernels.cpu.processes import ahead
 from kernels.cpu.product import product
 from kernels.cpu.scoring import CpuScorer
-from kernels.cpu.threads import THREADS, ahead, share
+from kernels.cpu.threads import THREADS, share
 from kernels.jit import cpu_kernel, specialised
 
 
@@ -28,7 +29,7 @@ class Cpu:
     batch_bytes = 2**21  # the optimisers' state stays in cache, and progress shows often
     scorer = CpuScorer
     product = staticmethod(product)
-    map = staticmethod(ahead)
+    run_all = staticmethod(ahead)
 
     def __init__(self, note: str = "") -> None:
         self.description = f"cpu, {THREADS} thread{'s' * (THREADS > 1)}" + (f" ({note})" if note else "")

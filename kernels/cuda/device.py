@@ -14,7 +14,7 @@ from kernels.arrays import DeviceArray
 from kernels.cuda.graph import Graph
 from kernels.cuda.product import product
 from kernels.cuda.scoring import CudaScorer
-from kernels.device import Item, Result
+from kernels.device import Result
 from kernels.jit import cached, portable, specialised
 from kernels.tape import Tape
 
@@ -85,8 +85,8 @@ class Cuda:
             for work in works:
                 work()
 
-    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        return map(job, items)
+    def run_all(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+        return (job() for job in jobs)
 
     def record(self, work: Callable[[], object]) -> Graph:
         return Graph(work, self)

@@ -20,7 +20,7 @@ from strategies.habi.settings import HabiSettings
 from strategies.market.bars import Bars
 from strategies.market.holdings import AccountState
 from strategies.market.market import Market
-from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window
+from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, in_batches
 from strategies.validation import earnings
 
 _FEWEST_TAUGHT, _CHECKS, _AVERAGING, _BETA_RATE = 20, 5, 0.01, 0.05
@@ -34,7 +34,7 @@ class Habi(Policy):
         return played(self._settings, tensors, block).targets
 
     def train(self, bars: Bars, windows: Sequence[Window], market: Market, device: Device) -> Iterator[Fit | Failure]:
-        return device.map(partial(self._train_one, bars, market, device), windows)
+        return in_batches(partial(self._train_each, market, device), bars, windows, 1, device)
 
     def study(self, tensors: Tensors, block: Block, seed: int, device: Device) -> Fit | Failure:
         """Playing the block again from its account gives exactly the situations that the virtual account was in."""
@@ -50,7 +50,10 @@ class Habi(Policy):
         )
         return Fit({name: device.get(each.weights)[0] for name, each in networks._asdict().items()}, 0, 0, diagnostics)
 
-    def _train_one(self, bars: Bars, market: Market, device: Device, window: Window) -> Fit | Failure:
+    def _train_each(self, market: Market, device: Device, bars: Bars, windows: Sequence[Window]) -> list[Fit | Failure]:
+        return [self._train_one(market, device, bars, window) for window in windows]
+
+    def _train_one(self, market: Market, device: Device, bars: Bars, window: Window) -> Fit | Failure:
         settings, own = self._settings, bars[window.start : window.stop]
         block = Block(own, settings.rows(own), market, AccountState())
         later = block._replace(rows=block.rows[-max(2, int(len(block.rows) * settings.offline.validation)) :])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import chain
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from strategies.market.market import Market
 from strategies.mlp.lessons import Lesson, lesson
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.targets import targets_of
-from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, batches
+from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, in_batches
 from strategies.validation import earnings
 
 _PARTS = "network", "linear"
@@ -40,9 +39,7 @@ class FittedMlp(Policy):
             4 * longest + 8 * (1024 + settings.fit.batch) * sum(settings.sizes) + 32 * Stack(settings.sizes).size
         )
         size = min(device.batch_bytes // member_bytes, _MOST_MEMBERS) // members
-        return chain.from_iterable(
-            device.map(partial(self._fit_together, bars, market, device), batches(windows, size))
-        )
+        return in_batches(partial(self._fit_together, market, device), bars, windows, size, device)
 
     def targets(self, tensors: Tensors, block: Block) -> Records:
         return self._targets(_forecasts(tensors, block.rows, slice(None)), block)
@@ -57,20 +54,16 @@ class FittedMlp(Policy):
         return targets_of(long, short, self._settings, block)
 
     def _fit_together(
-        self, bars: Bars, market: Market, device: Device, windows: Sequence[Window]
+        self, market: Market, device: Device, bars: Bars, windows: Sequence[Window]
     ) -> list[Fit | Failure]:
-        settings, first = self._settings, min(window.start for window in windows)
-        rows = np.ascontiguousarray(settings.rows(bars[first : max(window.stop for window in windows)]))
+        settings = self._settings
+        rows = np.ascontiguousarray(settings.rows(bars))
         blocks = [
-            Block(bars[start:stop], rows[start - first : stop - first + 1 - settings.lookback], market, AccountState())
+            Block(bars[start:stop], rows[start : stop + 1 - settings.lookback], market, AccountState())
             for start, stop, _ in windows
         ]
         lessons = [lesson(settings, block, device, window.seed) for block, window in zip(blocks, windows, strict=True)]
-        taught = [
-            (each, w.start - first, w.seed)
-            for each, w in zip(lessons, windows, strict=True)
-            if isinstance(each, Lesson)
-        ]
+        taught = [(each, w.start, w.seed) for each, w in zip(lessons, windows, strict=True) if isinstance(each, Lesson)]
         parts = Regression(device, _samples(rows, taught), _recipe(settings)).fit() if taught else []
         committees = zip(*(np.split(part, len(taught)) for part in parts), strict=True)
         return [

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from strategies.market.market import Market
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.tape import build_tape
 from strategies.mlp.targets import targets_of
-from strategies.policy import FEWEST_ROWS, Block, Failure, Fit, Policy, Tensors, Window, batches
+from strategies.policy import FEWEST_ROWS, Block, Failure, Fit, Policy, Tensors, Window, in_batches
 
 _MOST_WINDOWS = 16_384  # in one launch; CUDA's grid allows 65,535
 
@@ -32,8 +31,7 @@ class SearchedMlp(Policy):
         settings, size = self._settings, 1  # windows share a tape only if they share its scaling
         if windows and not settings.inputs.has_fitted_scale:
             size = min(device.batch_bytes // _bytes_a_window(settings, windows), _MOST_WINDOWS)
-        job = partial(_search_together, settings, bars, market, device)
-        return chain.from_iterable(device.map(job, batches(windows, size)))
+        return in_batches(partial(_search_together, settings, market, device), bars, windows, size, device)
 
     def targets(self, tensors: Tensors, block: Block) -> Records:
         rows = Scaling(tensors["centre"], tensors["divisor"]).apply(block.rows)
@@ -64,7 +62,7 @@ def _judge(settings: MlpSettings, tape: Tape, device: Device, population: int) -
 
 
 def _search_together(
-    settings: MlpSettings, bars: Bars, market: Market, device: Device, windows: Sequence[Window]
+    settings: MlpSettings, market: Market, device: Device, bars: Bars, windows: Sequence[Window]
 ) -> list[Fit | Failure]:
     how, (tape, scaling) = settings.search, build_tape(settings, bars, windows, market)
     seeds = np.array([window.seed for window in windows], np.uint64)

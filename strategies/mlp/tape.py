@@ -17,8 +17,7 @@ from strategies.policy import Window
 def build_tape(settings: MlpSettings, bars: Bars, windows: Sequence[Window], market: Market) -> tuple[Tape, Scaling]:
     """A window's first `lookback` bars lead up to its first decision, and its last trade closes at its last close."""
     starts, stops = np.array([window[:2] for window in windows]).T
-    bars, lookback = bars[starts.min() : stops.max()], settings.lookback
-    starts, stops = starts - starts.min(), stops - starts.min()
+    lookback = settings.lookback
     dealing, lots = market.dealing(bars, previous=bars["time"][0]), market.lots
     if settings.search.objective == "published":
         dealing, lots = _flat_fee(dealing, settings.search.published_cost), 1.0

@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 
 from bot.config.load import preset
 from bot.research.backtest import backtest
+from kernels.cpu import processes
 from kernels.device import open_device
 from strategies.market.synthetic import synthetic_bars
 from strategies.mlp.lessons import lesson
 from strategies.policy import Failure
-from tests.helpers import block_of, fitting, model_of, models_of, trending
+from tests.helpers import block_of, fitting, habi, model_of, models_of, quick, trending
 from tests.strategies.test_datasets import LABELS
 
 
@@ -69,3 +70,13 @@ def test_dearer_trading_means_fewer_trades():
     counts = [len(backtest(fitting(costs={"slippage": points}), bars, model).trades) for points in (0, 5, 500)]
     assert counts[0] > counts[1] > counts[2] == 0
     assert np.isfinite(model.tensors["network"]).all()
+
+
+@pytest.mark.parametrize("make", [fitting, habi, quick])
+def test_trainings_in_other_processes_give_the_same_models(make, monkeypatch):
+    strategy, bars, ends = make(), trending(1400), [900, 1000, 1100, 1200, 1399]
+    monkeypatch.setattr(open_device("cpu"), "batch_bytes", 1)
+    here = [model.checksum for model in models_of(strategy, bars, ends)]
+    monkeypatch.setattr(processes, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(processes, "THREADS", 2)
+    assert [model.checksum for model in models_of(strategy, bars, ends)] == here
