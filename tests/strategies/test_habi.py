@@ -128,7 +128,7 @@ def test_what_an_action_means(action, lots):
 
 
 def test_a_decision_is_the_candidate_that_the_critic_values_most():
-    tensors = model_of(habi(policy={"width": 40, "candidates": 7}), trending(800)).tensors
+    tensors = model_of(habi(policy={"width": 80, "latent": 4, "candidates": 19}), trending(800)).tensors
     mind, stacks = mind_of(tensors), stacks_of(tensors)
 
     def through(name, inputs, added=0):

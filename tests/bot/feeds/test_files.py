@@ -378,7 +378,7 @@ def test_history_is_read_by_the_strategys_keys_which_are_no_part_of_its_recipe(t
     file = read(tmp_path, rows(ISO + ",{c},{l},{h},{o}"), "broker", **keys)
     strategy = quick(timeframe="2h", history=tmp_path / "bars", timezone="broker", file=keys)
     assert_same(read_history(strategy), file.bars)
-    assert recipe(strategy) == recipe(quick(timeframe="2h"))
+    assert recipe(strategy, None) == recipe(quick(timeframe="2h"), None)
 
 
 SOURCES = [
