@@ -143,6 +143,8 @@ def test_fresh_one_second_bars_give_the_backtests_trades(broker, daemon_for, tmp
     keys = quick_keys(
         timeframe="1s", history="history.csv", training={"every": "4s", "delay": 2}, costs={"commission": "0%"}
     )
+    # The clock seeds its trainings. Always in the market with a tight stop, any model trades on the fresh bars.
+    keys["policy"] = keys["policy"] | {"threshold": 0, "stop_atr": 0.1}
     daemon, bars = daemon_for({"euro": keys}), trending(575, timeframe=1, end=int(time.time()))
     bars["time"] -= 100
     write_bars(tmp_path / "history.csv", bars[:560])
@@ -158,6 +160,7 @@ def test_fresh_one_second_bars_give_the_backtests_trades(broker, daemon_for, tmp
     trades, summary = backtest_trades(daemon, write_bars(tmp_path / "all.csv", bars))
     assert daemon.trades() == trades
     assert daemon.status()["trainings"] == summary["trainings"]
+    assert query(daemon, f"SELECT count(DISTINCT model) FROM decisions WHERE time >= {bars['time'][560]}")[0][0] >= 3
     assert trades.splitlines()[-1].split(",")[1] > iso(bars["time"][560])
 
 
