@@ -68,16 +68,12 @@ def backtest(
         frozen, ahead, device = None, Ahead(bars, source), source.name
 
     engine, count, trades, attempts, changes = Engine(strategy, frozen), len(bars), [], [], []
-    series: tuple[Records, Floats, Singles, Flags] = (
-        np.empty(count, TARGET),
-        np.empty(count),
-        np.empty((count, len(PARTS)), np.float32),
-        np.empty(count, bool),
-    )
+    targets, profit = np.empty(count, TARGET), np.empty(count)
+    relevance, gate = np.empty((count, len(PARTS)), np.float32), np.empty(count, np.bool_)
     while (done := engine.state.bars) < count:
         if step := engine.on_bars(bars[done:]):
-            for whole, part in zip(series, (step.targets, step.profit, step.relevance, step.gate), strict=True):
-                whole[done : engine.state.bars] = part
+            own = slice(done, engine.state.bars)
+            targets[own], profit[own], relevance[own], gate[own] = step.targets, step.profit, step.relevance, step.gate
             trades.append(step.trades.tobytes())
             attempts += [step.handover] if step.handover else []
             changes += [engine.state.bars - 1] if step.change else []
@@ -93,5 +89,17 @@ def backtest(
     last = engine.finish()
     closed = np.frombuffer(b"".join([*trades, last.tobytes()]), last.dtype)
     return Backtest(
-        strategy, bars, engine.market, device, frozen, closed, *series, engine.state.gate, attempts, changes
+        strategy,
+        bars,
+        engine.market,
+        device,
+        frozen,
+        closed,
+        targets,
+        profit,
+        relevance,
+        gate,
+        engine.state.gate,
+        attempts,
+        changes,
     )
