@@ -1,5 +1,6 @@
 """Applies the fill and cost rules, bar by bar. The virtual account and training share these formulas."""
 
+import math
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +25,8 @@ class Rates(NamedTuple):
     fixed_commission: float = 0.0
     fixed_swap_long: float = 0.0
     fixed_swap_short: float = 0.0
+    funded_swap_long: float = 0.0  # in place of the swap, on a bar that states its funding
+    funded_swap_short: float = 0.0
 
 
 class BarCosts(NamedTuple):
@@ -33,6 +36,7 @@ class BarCosts(NamedTuple):
     nights: Floats  # rollovers since a fixed date, at the bar's open
     conversion: Floats  # account currency for one lot moving by 1 in price
     allowed: Bools  # whether trading hours have lasted from the bar before to this one's open
+    funding: Floats  # the share of their value that longs pay in the bar; NaN where it is not stated
     slippage: float
     rates: Rates
 
@@ -43,11 +47,16 @@ def fill_price(bid: Price, spread: Price, slippage: float, buying: bool) -> Pric
 
 
 @device_function
-def unit_profit(side: float, opened: float, closed: float, nights: float, rates: Rates) -> float:
-    """Return what one unit earns, in price, after commission and swap."""
-    swap = where(side > 0, rates.swap_long, rates.swap_short)
-    fixed = 2 * rates.fixed_commission + where(side > 0, rates.fixed_swap_long, rates.fixed_swap_short) * nights
-    return side * (closed - opened) - rates.commission * (opened + closed) - swap * opened * nights - fixed
+def unit_swap(side: float, price: float, nights: float, rates: Rates) -> float:
+    """Return what one unit pays, in price, for these nights."""
+    share = where(side > 0, rates.swap_long, rates.swap_short)
+    return (share * price + where(side > 0, rates.fixed_swap_long, rates.fixed_swap_short)) * nights
+
+
+@device_function
+def unit_profit(side: float, opened: float, closed: float, holding: float, rates: Rates) -> float:
+    """Return what one unit earns, in price, after commission and what `holding` it has cost."""
+    return side * (closed - opened) - rates.commission * (opened + closed) - holding - 2 * rates.fixed_commission
 
 
 @cpu_kernel
@@ -83,6 +92,7 @@ class BarTerms(NamedTuple):
     nights: float
     conversion: float
     allowed: bool
+    funding: float
     slippage: float
     rates: Rates
 
@@ -96,6 +106,8 @@ class Position(NamedTuple):
     nights: float
     stop: float
     take: float
+    swap: float
+    funding: float
 
 
 class Target(NamedTuple):
@@ -109,7 +121,7 @@ class Target(NamedTuple):
 
 class Exit(NamedTuple):
     reason: int  # NONE if the position stayed open
-    held: Position
+    held: Position  # the part that was closed
     price: float
     profit: float
 
@@ -124,7 +136,29 @@ def _side(lots: float) -> float:
 
 @device_function
 def flat() -> Position:
-    return Position(0.0, 0, 0.0, 0.0, 0.0, 0.0)
+    return Position(0.0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+@device_function
+def _with_lots(held: Position, lots: float) -> Position:
+    return Position(lots, held.time, held.price, held.nights, held.stop, held.take, held.swap, held.funding)
+
+
+@device_function
+def _after_nights(held: Position, quote: BarTerms) -> Position:
+    """Charge the swap since the bar before, on what the position is worth now."""
+    rates = quote.rates
+    if not math.isnan(quote.funding):
+        long, short = rates.funded_swap_long, rates.funded_swap_short
+        rates = Rates(0.0, long, short, 0.0, rates.fixed_swap_long, rates.fixed_swap_short, 0.0, 0.0)
+    swap = held.swap + unit_swap(_side(held.lots), quote.open, quote.nights - held.nights, rates)
+    return Position(held.lots, held.time, held.price, quote.nights, held.stop, held.take, swap, held.funding)
+
+
+@device_function
+def _after_funding(held: Position, quote: BarTerms) -> Position:
+    funding = held.funding + (0.0 if math.isnan(quote.funding) else _side(held.lots) * quote.funding * quote.close)
+    return Position(held.lots, held.time, held.price, held.nights, held.stop, held.take, held.swap, funding)
 
 
 @device_function
@@ -132,7 +166,7 @@ def exit_at(held: Position, bid: float, reason: int, quote: BarTerms) -> Exit:
     if held.lots == 0 or reason == NONE:
         return Exit(NONE, held, 0.0, 0.0)
     price = fill_price(bid, quote.spread, quote.slippage, held.lots < 0)
-    profit = unit_profit(_side(held.lots), held.price, price, quote.nights - held.nights, quote.rates)
+    profit = unit_profit(_side(held.lots), held.price, price, held.swap + held.funding, quote.rates)
     return Exit(reason, held, price, profit * abs(held.lots) * quote.conversion)
 
 
@@ -156,22 +190,30 @@ def _triggered(held: Position, low: float, high: float, quote: BarTerms) -> Exit
 
 @device_function
 def _entered(held: Position, order: Target, quote: BarTerms) -> Position:
-    """Open the position if there is none, and give it the order's stop and take-profit."""
+    """Open the position or add what it lacks, and give it the order's stop and take-profit."""
     side, price = _side(order.lots), fill_price(quote.open, quote.spread, quote.slippage, order.lots > 0)
     if held.lots == 0:
-        held = Position(order.lots, quote.time, price, quote.nights, 0.0, 0.0)
+        held = Position(order.lots, quote.time, price, quote.nights, 0.0, 0.0, 0.0, 0.0)
     stop = price - side * order.stop
     tighter = order.stop > 0 and (held.stop == 0 or side * (stop - held.stop) > 0)  # a held stop never widens
-    take = price + side * order.take if order.take > 0 else 0.0
-    return Position(held.lots, held.time, held.price, held.nights, stop if tighter else held.stop, take)
+    levels = stop if tighter else held.stop, price + side * order.take if order.take > 0 else 0.0
+    old = 1.0 if held.lots == order.lots else held.lots / order.lots  # prices and costs are the mean of its units'
+    mean = held.price + (price - held.price) * (1 - old)
+    return Position(order.lots, held.time, mean, held.nights, *levels, held.swap * old, held.funding * old)
 
 
 @device_function
 def trade_bar(held: Position, order: Target, quote: BarTerms) -> tuple[Position, Exit, Exit]:
-    """Fill the order at the open, then check the bar for stops. Return the position, and an exit for each stage."""
+    """Fill the order at the open, then check the bar for stops. Return the position, and an exit for each stage.
+
+    A change of size trades only the difference.
+    """
     keep = order.keep and quote.allowed
     wanted = held.lots if keep else order.lots if quote.allowed else 0.0
-    stays = wanted == held.lots
+    stays = wanted * held.lots > 0
+    is_close_only = quote.high == quote.low  # its fill then comes after the bar's funding
+    if held.lots != 0:
+        held = _after_nights(_after_funding(held, quote) if is_close_only else held, quote)
 
     first = _triggered(held, quote.open, quote.open, quote)  # the venue acts on a gap before our order arrives
     if first.reason == TAKE:  # a bar that touches both is a loss, whichever came first
@@ -180,75 +222,31 @@ def trade_bar(held: Position, order: Target, quote: BarTerms) -> tuple[Position,
         first = exit_at(held, quote.open, SIGNAL if quote.allowed else HOURS, quote)
     if first.reason != NONE:
         held = flat()
-    # A decision to stay in sends no order, so after a gap over its stop nothing opens anew.
-    if wanted != 0 and not keep and not (stays and first.reason != NONE):
+    elif abs(wanted) < abs(held.lots):
+        first, held = exit_at(_with_lots(held, held.lots - wanted), quote.open, SIGNAL, quote), _with_lots(held, wanted)
+    # A decision to stay in sends no entry, so after a gap over its stop nothing opens anew.
+    if wanted != 0 and not keep and not (stays and held.lots == 0):
         held = _entered(held, order, quote)
+    if held.lots != 0 and not is_close_only:
+        held = _after_funding(held, quote)
     second = _triggered(held, quote.low, quote.high, quote)
     return held if second.reason == NONE else flat(), first, second
 
 
 @device_function
-def position_of(position: np.void) -> Position:
-    return Position(
-        position["lots"], position["time"], position["price"], position["nights"], position["stop"], position["take"]
+def position_of(held: np.void) -> Position:
+    entry = held["lots"], held["time"], held["price"], held["nights"]
+    return Position(*entry, held["stop"], held["take"], held["swap"], held["funding"])
+
+
+@device_function
+def bar_terms(bars: Records, costs: BarCosts, t: int) -> BarTerms:
+    bar, terms = bars[t], (costs.spread[t], costs.nights[t], costs.conversion[t], costs.allowed[t], costs.funding[t])
+    return BarTerms(
+        bar["time"], bar["open"], bar["high"], bar["low"], bar["close"], *terms, costs.slippage, costs.rates
     )
 
 
 @device_function
 def target_of(target: np.void) -> Target:
     return Target(target["keep"], target["lots"], target["stop"], target["take"])
-
-
-@device_function
-def _bar_terms(bars: Records, bar_costs: BarCosts, t: int) -> BarTerms:
-    bar, terms = bars[t], (bar_costs.spread[t], bar_costs.nights[t], bar_costs.conversion[t], bar_costs.allowed[t])
-    return BarTerms(
-        bar["time"], bar["open"], bar["high"], bar["low"], bar["close"], *terms, bar_costs.slippage, bar_costs.rates
-    )
-
-
-@device_function
-def _write_trade(trade: np.void, ended: Exit, time: int) -> None:
-    trade["open_time"], trade["close_time"], trade["reason"] = ended.held.time, time, ended.reason
-    trade["lots"], trade["open_price"] = ended.held.lots, ended.held.price
-    trade["close_price"], trade["profit"] = ended.price, ended.profit
-
-
-@cpu_kernel
-def trade_bars(
-    bars: Records, targets: Records, bar_costs: BarCosts, position: Records, trades: Records, unrealised: Floats
-) -> int:
-    """Trade `targets[t]` on `bars[t]`, and return the number of trades closed.
-
-    `position[0]` is what is held, before and after. `trades` needs room for two a bar.
-    """
-    kept = position[0]
-    held, count = position_of(kept), 0
-    for t in range(len(bars)):
-        quote = _bar_terms(bars, bar_costs, t)
-        held, first, second = trade_bar(held, target_of(targets[t]), quote)
-        for ended in (first, second):
-            if ended.reason != NONE:
-                _write_trade(trades[count], ended, quote.time)
-                count += 1
-        unrealised[t] = unrealised_profit(held, quote)
-    kept["lots"], kept["time"], kept["price"], kept["nights"], kept["stop"], kept["take"] = held
-    return count
-
-
-@cpu_kernel
-def running_profit(bars: Records, trades: Records, realised: float, unrealised: Floats) -> tuple[Floats, float]:
-    """Return the profit at each close, and what is realised in the end. Trades are summed in one fixed order."""
-    profit, closed = np.empty(len(bars)), 0
-    for t in range(len(bars)):
-        while closed < len(trades) and trades[closed]["close_time"] <= bars[t]["time"]:
-            realised, closed = realised + trades[closed]["profit"], closed + 1
-        profit[t] = realised + unrealised[t]
-    return profit, realised
-
-
-@cpu_kernel
-def close_at_end(bars: Records, bar_costs: BarCosts, position: Records, trades: Records) -> None:
-    """Close the position at the last bar's close, and write the trade to `trades[0]`."""
-    quote = _bar_terms(bars, bar_costs, len(bars) - 1)
-    _write_trade(trades[0], exit_at(position_of(position[0]), quote.close, END, quote), quote.time)

@@ -11,7 +11,7 @@ from numba import uint32, uint64
 from numpy.typing import NDArray
 
 from kernels.arrays import Bools, Float32s, Floats, Integers
-from kernels.fills import Rates, unit_profit
+from kernels.fills import Rates, unit_profit, unit_swap
 from kernels.jit import device_function, where
 
 SELL, BUY, NIGHTS, CONVERSION = range(4)
@@ -65,11 +65,16 @@ def rounding_offset(quotes: Floats, closing: int) -> float:
 
 @device_function
 def switch_side(totals: TradeTotals, side: Any, row: int, quotes: Floats, rates: Rates, rounding: float) -> TradeTotals:
-    """Close the open position at this row's quote, add its profit to the totals, and hold `side` instead."""
+    """Close the open position at this row's quote, add its profit to the totals, and hold `side` instead.
+
+    Only the rows that trade are visited, so the swap falls on the entry's price and not on each night's.
+    """
     held, opened, since, won, lost, buys, sells = totals
     at = uint64(row)
     sell, buy, nights = quotes[SELL, at], quotes[BUY, at], quotes[NIGHTS, at]
-    profit = unit_profit(held, opened, where(held > 0, sell, buy), nights - since, rates)
+    profit = unit_profit(
+        held, opened, where(held > 0, sell, buy), unit_swap(held, opened, nights - since, rates), rates
+    )
     profit = where(held != 0, (profit * quotes[CONVERSION, at] + rounding) - rounding, 0.0)
     won, lost = where(profit > 0, won + profit, won), where(profit > 0, lost, lost - profit)
     buys, sells = where(held > 0, buys + 1, buys), where(held < 0, sells + 1, sells)

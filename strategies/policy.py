@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
@@ -82,6 +83,10 @@ class Policy(Protocol):
     def targets(self, tensors: Tensors, block: Block) -> Records:
         """Return a `TARGET` for each of the block's rows."""
 
+    def forecasts(self, tensors: Tensors, block: Block) -> Floats:
+        """Return each row's expected return a bar, before costs, in deviations of one bar's return."""
+        return np.zeros(len(block.rows))
+
     def fine_tune(self, tensors: Tensors, block: Block, seed: int, device: "Device") -> Fit | Failure:
         """Learn from a block that these tensors traded. Only a policy with a `fine_tune_every` is asked to."""
         return Failure("this policy cannot be fine-tuned")
@@ -106,6 +111,36 @@ class PolicySettings(Settings):
         return max(self.inputs.lookback, STOP_PERIOD + 1)
 
     @property
+    def memory(self) -> int:
+        """The most bars that one decision looks at, if there are that many."""
+        return self.lookback
+
+    @property
+    def learns(self) -> bool:
+        """Whether it needs a trained model."""
+        return True
+
+    @property
+    def gives_forecasts(self) -> bool:
+        """Whether it gives `forecasts`, and not `targets`."""
+        return False
+
+    @property
+    def names_lots(self) -> bool:
+        """Whether it chooses its own sizes, so that `sizing` applies only if the user asks for it."""
+        return not self.gives_forecasts
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The further columns that its bars must have."""
+        return ()
+
+    @property
+    def other_symbols(self) -> tuple[str, ...]:
+        """The symbols whose bars its inputs draw on, besides the one that it decides on."""
+        return ()
+
+    @property
     def fine_tune_every(self) -> int | None:
         """How many bars a model trades before it is fine-tuned on them."""
         return None
@@ -119,9 +154,10 @@ class PolicySettings(Settings):
         """Return settings whose training is over at once, but runs the same kernels."""
         return self
 
-    def rows(self, bars: Bars) -> Float32s:
-        """Compute the unscaled inputs of each bar that has its whole lookback among these."""
-        return self.inputs.rows(bars[self.lookback - self.inputs.lookback :])
+    def rows(self, bars: Bars, count: int | None = None) -> Float32s:
+        """Compute the unscaled inputs of each bar that has its whole lookback among these, or of the last `count`."""
+        rows = self.inputs.rows(bars[self.lookback - self.inputs.lookback :])
+        return rows if count is None else rows[len(rows) - count :]
 
     def build(self) -> Policy:
         """Make the policy that these settings describe. Every plugin defines it."""

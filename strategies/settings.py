@@ -14,6 +14,7 @@ _WORDS = {
     "online": "enabled",
     "relevance": "enabled",
     "gate": "enabled",
+    "sizing": "enabled",
     "cluster": "address",
 }
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}

@@ -28,6 +28,6 @@ class Evaluation(NamedTuple):
 
 def evaluate(targets: Records, block: Block) -> Evaluation:
     bars, count = block.bars, len(targets)
-    profit = simulate(AccountState(), block.market, bars[-count:], int(bars["time"][-count - 1]), targets)[1]
+    profit = simulate(AccountState(), block.market, bars[-count:], int(bars["time"][-count - 1]), targets).profit
     volatility = block.market.pnl_volatility(bars[-count - RISK_BARS :])
     return Evaluation(float(profit[-1]), np.diff(profit, prepend=0) / volatility)

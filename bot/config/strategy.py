@@ -1,19 +1,23 @@
 """Defines a strategy's keys. docs/configuration.md is written from the fields' docstrings."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from bot.config.connections import ClusterSettings
 from bot.config.jumps import Rulings
 from bot.config.risk import RiskSettings
 from bot.config.values import LocalPath, Name
-from strategies.market.settings import MarketSettings
+from strategies.market.settings import MarketSettings, Symbol
 from strategies.market.zones import ZoneName
 from strategies.policy import MIN_ROWS
+from strategies.portfolio.panel import MAX_SYMBOLS
+from strategies.portfolio.settings import SizingSettings
 from strategies.registry import AnyPolicy
 from strategies.settings import Duration, Settings, Switch
 
@@ -107,6 +111,12 @@ class FileSettings(Settings):
 
 
 class StrategySettings(MarketSettings):
+    symbols: Annotated[tuple[Symbol, ...], Field(max_length=MAX_SYMBOLS)] = ()
+    """In place of `symbol`, a list of symbols that share one account and one model: a [portfolio](portfolios.md)."""
+    instruments: LocalPath | None = None
+    """A CSV file of each symbol's `instrument` and `costs` keys; by default a folder's own `instruments.csv`."""
+    sizing: SizingSettings | None = None
+    """Size positions [by risk](portfolios.md#sizing). It is the default for several symbols without `lots`."""
     policy: AnyPolicy = Field(default="mlp", validate_default=True)
     """`mlp`, `habi`, or the Python file of [your own](python.md)."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
@@ -124,6 +134,32 @@ class StrategySettings(MarketSettings):
     timezone: ZoneName = "UTC"
     """The zone of times in bar files that name none."""
     file: FileSettings = Field(default_factory=FileSettings)
+    _members: tuple[MarketSettings, ...] = PrivateAttr(())
+
+    @property
+    def members(self) -> tuple[MarketSettings, ...]:
+        """Each symbol's own terms, sorted by symbol. A strategy of one symbol is its own member."""
+        return self._members or (self,)
+
+    def with_members(self, members: Iterable[MarketSettings]) -> Self:
+        copy = self.model_copy()
+        copy._members = tuple(sorted(members, key=lambda member: member.symbol))
+        return copy
+
+    @property
+    def is_portfolio(self) -> bool:
+        return len(self.symbols) > 1
+
+    @property
+    def sizer(self) -> SizingSettings | None:
+        """How positions are sized by risk, if they are."""
+        if self.sizing:
+            return self.sizing if self.sizing.enabled else None
+        return SizingSettings() if self.is_portfolio and self.lots is None and not self.policy.names_lots else None
+
+    @property
+    def trains(self) -> bool:
+        return self.model is None and self.policy.learns
 
     @property
     def every(self) -> int:
@@ -141,7 +177,25 @@ class StrategySettings(MarketSettings):
     @property
     def bars_needed(self) -> int:
         """Return how many bars the first decision or training needs."""
-        return self.policy.lookback if self.model else self.training.window
+        return self.training.window if self.trains else self.policy.lookback
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_its_symbols(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or not isinstance(symbols := keys.get("symbols"), list | tuple) or not symbols:
+            return keys
+        name = symbols[0] if len(symbols) == 1 else f"{len(symbols)} symbols"
+        if keys.get("symbol", name) != name:
+            raise ValueError("give either symbol or symbols")
+        if twice := [symbol for symbol, count in Counter(map(str, symbols)).items() if count > 1]:
+            raise ValueError(f"symbols names {twice[0]} twice")
+        return keys | {"symbol": name}
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if self.lots and self.sizing and self.sizing.enabled:
+            raise ValueError("lots and sizing both say how large a position is; remove one")
+        return self
 
     @model_validator(mode="after")
     def _has_a_stop_when_live(self) -> Self:

@@ -214,7 +214,7 @@ class Engine:
 
     def finish(self) -> Records:
         """Close what is still open, as a backtest must, and return that trade."""
-        return close_out(self.state.account, self.market, self.recent[-1:]) if self.market else np.empty(0, TRADE)
+        return close_out(self.state.account, self.market, self.recent[-1:])[0] if self.market else np.empty(0, TRADE)
 
     def _targets(self, history: Bars, rows: Float32s | None, count: int) -> Records | None:
         if rows is None or not (self.market and self.lifecycle.model):
@@ -232,7 +232,7 @@ class Engine:
         relevance = RelevanceSeries(np.zeros((count, len(PARTS))))
 
         if market:
-            trades, profit = simulate(account, market, history[-count:], state.last_bar or 0, targets)
+            trades, _, _, profit, *_ = simulate(account, market, history[-count:], state.last_bar or 0, targets)
         if market and ready:
             before = np.concatenate(([state.account.profit], profit[:-1]))
             returns = (profit - before) / market.pnl_volatility(history[-count - RISK_BARS :])

@@ -129,4 +129,4 @@ def gated_profit(market: Market, bars: Bars, targets: Records, trades: Records, 
     following = np.maximum.accumulate(np.where(enters, index, -1)) > np.maximum.accumulate(np.where(gate, -1, index))
     followed = targets.copy()
     followed[~following] = 0
-    return simulate(AccountState(), market, bars, 0, followed)[1]
+    return simulate(AccountState(), market, bars, 0, followed).profit

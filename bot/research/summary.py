@@ -35,7 +35,7 @@ def summarise(result: Backtest, timezone: str) -> dict[str, Any]:
         "net_profit": float(result.profit[-1]),
         "costs": costs_paid(result),
         "max_drawdown": float(metrics.drawdown(result.profit).max()),
-        "max_drawdown_share": metrics.drawdown_share(result.profit, result.strategy.account.capital),
+        "max_drawdown_share": metrics.drawdown_share(result.profit, result.strategy.capital),
         "profit_factor": metrics.profit_factor(profits),
         "sharpe_ratio": metrics.sharpe_ratio(times[first:], result.profit[first:]),
         "in_sample": _in_sample(result),

@@ -14,7 +14,7 @@ from kernels.fills import BarTerms, Position, Rates, Target, trade_bar, unrealis
 from kernels.jit import device_function
 
 ACTION, ACCOUNT = 6, 9
-TIME, OPEN, HIGH, LOW, CLOSE, SPREAD, NIGHTS, CONVERSION, ALLOWED, MOVE = range(10)
+TIME, OPEN, HIGH, LOW, CLOSE, SPREAD, NIGHTS, CONVERSION, ALLOWED, FUNDING, MOVE = range(11)
 _POSITION_GAIN = 4  # what is held decides what a change costs, so the group lasso must not silence it
 _MOST_OUTCOME = 50.0  # units; the critic learns by squared errors, in which one crash would drown all other bars
 
@@ -42,7 +42,7 @@ class Environment(NamedTuple):
 def terms_at(env: Environment, t: int) -> BarTerms:
     bar = env.bars[np.uint64(t)]
     prices, terms = (bar[OPEN], bar[HIGH], bar[LOW], bar[CLOSE]), (bar[SPREAD], bar[NIGHTS], bar[CONVERSION])
-    return BarTerms(int(bar[TIME]), *prices, *terms, bar[ALLOWED] != 0, env.slippage, env.rates)
+    return BarTerms(int(bar[TIME]), *prices, *terms, bar[ALLOWED] != 0, bar[FUNDING], env.slippage, env.rates)
 
 
 @device_function

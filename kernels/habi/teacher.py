@@ -37,7 +37,7 @@ class States(NamedTuple):
 @device_function
 def position_in(states: States, index: int) -> Position:
     held = states.held[index]
-    return Position(held[0], int(held[1]), held[2], held[3], held[4], held[5])
+    return Position(held[0], int(held[1]), held[2], held[3], held[4], held[5], held[6], held[7])
 
 
 @device_function
@@ -45,7 +45,7 @@ def write_state(
     states: States, index: int, held: Position, balance: float, booked: float, change: float, env: Environment
 ) -> None:
     kept = states.held[index]
-    kept[0], kept[1], kept[2], kept[3], kept[4], kept[5] = held
+    kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7] = held
     states.balances[index] = balance
     observe_account(states.accounts[index], held, balance, booked, change, env, states.bars[index])
 

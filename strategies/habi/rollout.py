@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.arrays import Float32s, Integers, Records
+from kernels.fills import Position
 from kernels.habi.decide import InferenceWeights, rollout
 from kernels.habi.environment import ACCOUNT, Environment
 from kernels.habi.networks import Networks, network_layouts
@@ -31,12 +32,12 @@ def environment_of(settings: HabiSettings, block: Block, discount: float) -> Env
     prices = [bars[name] for name in ("time", "open", "high", "low", "close")]
     lot = max(terms.contract.round_down(market.lots / settings.sizes), terms.contract.lot_step)
     return Environment(
-        bars=np.column_stack([*prices, *bar_costs[:4], block.usual_move(STOP_PERIOD)]),
+        bars=np.column_stack([*prices, *bar_costs[:5], block.usual_move(STOP_PERIOD)]),
         slippage=bar_costs.slippage,
         rates=bar_costs.rates,
         point=float(market.point or 0),
         timeframe=terms.timeframe,
-        capital=float(terms.account.capital),
+        capital=float(terms.capital),
         leverage=float(settings.leverage),
         lot=lot,
         sizes=min(settings.sizes, round(market.lots / terms.contract.lot_step)),
@@ -51,7 +52,7 @@ def environment_of(settings: HabiSettings, block: Block, discount: float) -> Env
 def states_at(bars: Integers) -> States:
     count = len(bars)
     accounts = np.zeros((count, ACCOUNT), np.float32)
-    return States(bars.astype(np.uint32), np.zeros((count, 6)), accounts, np.zeros(count))
+    return States(bars.astype(np.uint32), np.zeros((count, len(Position._fields))), accounts, np.zeros(count))
 
 
 def scaled(tensors: Tensors, rows: Float32s) -> Float32s:

@@ -75,5 +75,9 @@ class HabiSettings(PolicySettings):
     def fine_tune_every(self) -> int | None:
         return self.online.every if self.online.enabled else None
 
+    @property
+    def names_lots(self) -> bool:
+        return False
+
     def for_warm_up(self) -> Self:
         return self.model_copy(update={"offline": self.offline.model_copy(update={"steps": 1})})

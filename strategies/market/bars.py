@@ -1,12 +1,15 @@
-"""Defines a bar: its opening time in seconds since 1970 (UTC), bid prices, volume, and the spread in price."""
+"""Defines a bar: its opening time in seconds since 1970 (UTC), bid prices, volume, and the spread in price.
 
-from collections.abc import Iterator
+Further columns may follow, such as `funding`. Each is a number that is known at its bar's close, or NaN.
+"""
+
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernels.arrays import Records
+from kernels.arrays import Floats, Records
 
 COLUMNS = ("time", "open", "high", "low", "close", "volume", "spread")
 BAR = np.dtype([(name, "i8" if name == "time" else "f8") for name in COLUMNS])
@@ -14,6 +17,24 @@ Bars: TypeAlias = Records
 NO_BARS = np.empty(0, BAR)
 
 _LARGEST = 1e15
+
+
+def further_columns(bars: Bars) -> tuple[str, ...]:
+    return (bars.dtype.names or ())[len(COLUMNS) :]
+
+
+def with_columns(bars: Bars, columns: Mapping[str, Floats]) -> Bars:
+    """Return a copy of the bars with these further columns after those that they have."""
+    wider = np.empty(len(bars), [*bars.dtype.descr, *((name, "f8") for name in columns)])
+    wider.getfield(bars.dtype)[:] = bars
+    for name, values in columns.items():
+        wider[name] = values
+    return wider
+
+
+def plain(bars: Bars) -> Bars:
+    """Return the bars without further columns, as kernels take them: each other layout would be compiled anew."""
+    return np.ascontiguousarray(bars if bars.dtype == BAR else bars.getfield(BAR))
 
 
 def validity_rules(bar: Any) -> Iterator[tuple[Any, str]]:

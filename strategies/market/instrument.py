@@ -19,6 +19,12 @@ _COINS = (
     "BTC|XBT|ETH|SOL|XRP|BNB|ADA|DOGE|LTC|BCH|DOT|LINK|AVAX|XLM|TRX|SHIB|SUI|ETC|TON|UNI|ATOM|NEAR|APT|FIL|XMR|AAVE|"
     f"PEPE|HBAR|MATIC|{_STABLE}"
 )
+# Capital in currencies whose unit is far from a dollar's, to a power of ten. Any other has 10,000.
+_CAPITALS = {
+    **dict.fromkeys(("SEK", "NOK", "DKK", "CZK", "TRY", "ZAR", "MXN", "HKD", "CNH", "CNY", "BRL", "THB"), 1e5),
+    **dict.fromkeys(("JPY", "HUF", "RUB", "INR"), 1e6),
+    **{"KRW": 1e7, "BTC": 0.1, "ETH": 10, "BNB": 10},
+}
 _OUNCES = {"XAU": 100, "XAG": 5000}
 _PAIRS: list[tuple[str, str, Kind]] = [  # base, quote, kind
     ("[A-Z0-9]+?", _STABLE, "crypto"),
@@ -41,6 +47,10 @@ class InstrumentSettings(Settings):
     """What a unit earns in the quote currency from a move of 1: 5 for the future MES, and usually 1."""
     lot_step: PositiveFloat | None = None
     """The smallest change of size, in lots."""
+    min_lots: PositiveFloat | None = None
+    """The smallest order, in lots; by default one step."""
+    min_value: PositiveFloat | None = None
+    """The smallest order's value, in the account's currency; by default none."""
     base: Currency | None = None
     """The base currency."""
     quote: Currency | None = None
@@ -78,6 +88,10 @@ def instrument(symbol: str, settings: InstrumentSettings, listed: Instrument | N
         found = found._replace(contract_size=100_000)
     stated = settings.model_dump(include=set(Instrument._fields), exclude_none=True)
     return found._replace(**stated, known=found.known or settings.kind is not None)
+
+
+def usual_capital(currency: str | None) -> float:
+    return float(_CAPITALS.get(currency or "", 10_000))
 
 
 def of_kind(kind: Kind, base: str | None, quote: str | None) -> Instrument:

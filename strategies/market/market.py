@@ -9,7 +9,7 @@ import numpy as np
 from kernels.arrays import Bools, Floats, Integers
 from kernels.fills import BarCosts, Rates, fill_price, rollovers, spreads
 from kernels.indicators import atr, deviation
-from strategies.market.bars import Bars
+from strategies.market.bars import Bars, further_columns, plain
 from strategies.market.costs import CostRates
 from strategies.market.instrument import Kind
 from strategies.market.points import fifth_digit, guess_point
@@ -18,6 +18,9 @@ from strategies.market.zones import BROKER, zone
 from strategies.settings import DAY, duration_text, percent_text
 
 RISK_BARS = 51
+FUNDING = "funding"
+RATE = "conversion rate"
+"""A further column: account currency for one unit of the quote currency, from another symbol's last close."""
 
 
 def nights(times: Integers, kind: Kind) -> Floats:
@@ -33,12 +36,14 @@ class Market:
     terms: MarketSettings
     seen_point: float | None
     first_price: float
+    first_rate: float = 1.0
 
     @classmethod
     def observe(cls, terms: MarketSettings, first_bars: Bars) -> "Market":
         """Build the market from a strategy's first bars only, so that no later bar can change an earlier result."""
         point = terms.unstated.point or guess_point(first_bars, terms.contract)
-        return cls(terms, point, float(first_bars["close"][-1]))
+        rate = float(first_bars[RATE][-1]) if RATE in further_columns(first_bars) else 1.0
+        return cls(terms, point, float(first_bars["close"][-1]), rate)
 
     @cached_property
     def point(self) -> float | None:
@@ -46,9 +51,10 @@ class Market:
 
     @cached_property
     def lots(self) -> float:
+        """The lots that a policy names for a full position. Unless they are stated, the account scales them."""
         contract = self.terms.contract
         value = self.first_price * self.lot_value(self.first_price)
-        return self.terms.lots or max(contract.lot_step, contract.round_down(self.terms.account.capital / value))
+        return self.terms.lots or max(contract.lot_step, contract.round_down(self.terms.capital / value))
 
     @cached_property
     def costs(self) -> CostRates:
@@ -66,11 +72,17 @@ class Market:
         # Where the account is in the base currency, a lot is a fixed sum of money, and so its fee is a share of it.
         share, fixed = (per_lot, 0.0) if self._earns_in_base else (0.0, per_lot)
         swaps = (-(points or 0) * self._cost_point for points in (stated.swap_long_points, stated.swap_short_points))
-        return Rates(costs.commission + share, costs.swap_long / 365, costs.swap_short / 365, fixed, *swaps)
+        funded = (float(rate or 0) / 365 for rate in (stated.swap_long, stated.swap_short))
+        return Rates(costs.commission + share, costs.swap_long / 365, costs.swap_short / 365, fixed, *swaps, *funded)
 
     def lot_value(self, price: float) -> float:
         """Return what one lot earns from a move of 1, at this price."""
-        return float(self._conversion(np.array([price]))[0])
+        return float(self._conversion(np.array([price]))[0]) * self.first_rate
+
+    def conversions(self, bars: Bars, price: str) -> Floats:
+        """Return what one lot earns from a move of 1, at each bar's `open` or `close`."""
+        values = self._conversion(bars[price])
+        return values * bars[RATE] if RATE in further_columns(bars) else values
 
     def fill_at_open(self, bar: Bars, buying: bool) -> float:
         bar_costs = self.bar_costs(bar, int(bar["time"][0]))
@@ -78,7 +90,7 @@ class Market:
 
     def spreads(self, bars: Bars) -> Floats:
         """Return what each bar pays: its own spread or else the typical one, and at least `costs.spread`."""
-        return spreads(bars, float((self.terms.costs.spread or 0) * self._cost_point), self.costs.spread_share)
+        return spreads(plain(bars), float((self.terms.costs.spread or 0) * self._cost_point), self.costs.spread_share)
 
     @cached_property
     def _cost_point(self) -> float:
@@ -98,7 +110,7 @@ class Market:
     def pnl_volatility(self, bars: Bars) -> Floats:
         """Return the deviation of the position's profit, as known before each bar but the first `RISK_BARS`."""
         moves, before = deviation(bars["close"][:-1], RISK_BARS - 1), bars[RISK_BARS - 1 : -1]
-        return self._at_least_the_spread(moves, before) * self.lots * self._conversion(before["close"])
+        return self._at_least_the_spread(moves, before) * self.lots * self.conversions(before, "close")
 
     def _at_least_the_spread(self, moves: Floats, bars: Bars) -> Floats:
         """Raise moves to at least the spread. On flat bars a smaller stop or unit of risk would mean nothing."""
@@ -110,8 +122,9 @@ class Market:
         return BarCosts(
             spread=self.spreads(bars),
             nights=nights(times, self.terms.contract.kind),
-            conversion=self._conversion(bars["open"]),
+            conversion=self.conversions(bars, "open"),
             allowed=self._allowed(times, previous),
+            funding=bars[FUNDING].copy() if FUNDING in further_columns(bars) else np.full(len(bars), np.nan),
             slippage=float(self.terms.costs.slippage * self._cost_point),
             rates=self.rates,
         )
@@ -144,9 +157,9 @@ class Market:
             "contract_size": terms.contract.contract_size,
             **({"point_value": terms.contract.point_value} if terms.contract.point_value != 1 else {}),
             "lot_step": terms.contract.lot_step,
-            "lots": self.lots,
+            "lots": terms.lots or "worth the capital at each entry",
             "currency": terms.currency or "quote currency",
-            "capital": terms.account.capital,
+            "capital": terms.capital,
             "hours": str(terms.hours or "all day"),
             "spread": self._spread_text(),
             "slippage": f"{terms.costs.slippage:g} points a fill",

@@ -7,21 +7,21 @@ from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, StringCo
 
 from strategies.market.costs import TYPICAL, UNKNOWN, CostRates, CostSettings
 from strategies.market.hours import Hours
-from strategies.market.instrument import Currency, Instrument, InstrumentSettings, instrument
+from strategies.market.instrument import Currency, Instrument, InstrumentSettings, instrument, usual_capital
 from strategies.settings import DAY, Duration, Settings, visible
+
+Symbol = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64), AfterValidator(visible)]
 
 
 class AccountSettings(Settings):
     currency: Currency | None = None
     """Of the virtual account; by default USD if either side of the pair is, or else the quote currency."""
-    capital: PositiveFloat = 10_000
-    """It is notional, and constant."""
+    capital: PositiveFloat | None = None
+    """It is notional, and constant. By default 10,000, or [about as much](costs.md#the-instrument) in yen or coins."""
 
 
 class MarketSettings(Settings):
-    symbol: Annotated[
-        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64), AfterValidator(visible)
-    ]
+    symbol: Symbol
     """To change it, the timeframe, the currency or the contract size, give the strategy a new name."""
     timeframe: Duration
     """A duration."""
@@ -70,9 +70,21 @@ class MarketSettings(Settings):
     def currency(self) -> str | None:
         return self.account.currency or ("USD" if self.contract.base == "USD" else self.contract.quote)
 
+    @property
+    def capital(self) -> float:
+        return self.account.capital or usual_capital(self.currency)
+
+    @property
+    def is_portfolio(self) -> bool:
+        return False
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         contract = self.contract
+        if self.hours and self.timeframe >= DAY:
+            raise ValueError("hours need a timeframe shorter than a day; set `hours: null`")
+        if self.is_portfolio:  # each of its symbols is checked on its own terms
+            return self
         if self.lots is not None and contract.round_down(self.lots) != self.lots:
             raise ValueError(f"lots must be a multiple of {contract.lot_step}; change it, or set instrument.lot_step")
         if self.currency not in (contract.base, contract.quote) and self.instrument.conversion is None:
@@ -80,6 +92,4 @@ class MarketSettings(Settings):
                 f"{self.symbol} earns in {contract.quote or 'an unknown currency'}, and its bars hold no rate to "
                 f"{self.currency}; set instrument.conversion or instrument.quote, or leave account.currency out"
             )
-        if self.hours and self.timeframe >= DAY:
-            raise ValueError("hours need a timeframe shorter than a day; set `hours: null`")
         return self

@@ -125,4 +125,4 @@ def scoring_data(
 def _flat_fee(bar_costs: BarCosts, cost: float) -> BarCosts:
     """Return the costs of the published fitness, which counts in price and charges one fixed cost a trade."""
     nothing: Floats = np.zeros_like(bar_costs.spread)
-    return BarCosts(nothing + cost, nothing, nothing + 1, bar_costs.allowed, 0.0, Rates(0.0, 0.0, 0.0))
+    return BarCosts(nothing + cost, nothing, nothing + 1, bar_costs.allowed, nothing, 0.0, Rates(0.0, 0.0, 0.0))

@@ -107,6 +107,10 @@ class MlpSettings(PolicySettings):
             targets["stop"] = self.stop_atr * block.usual_move(STOP_PERIOD)
         return targets
 
+    @property
+    def names_lots(self) -> bool:
+        return False
+
     def for_warm_up(self) -> Self:
         fit = self.fit.model_copy(update={"steps": min(self.fit.steps, 100)})
         evaluations = min(self.search.evaluations, 5 * self.search.population)

@@ -1,41 +1,61 @@
-"""Trades targets on the virtual account. Its capital is notional and constant, so it cannot go broke."""
+"""Trades one symbol's targets on the virtual account, whose capital is notional and constant."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from kernels.account import DefaultSize, close_at_end, trade_bars
 from kernels.arrays import Floats, Records
-from kernels.fills import close_at_end, running_profit, trade_bars
-from kernels.records import TARGET, TRADE
-from strategies.market.bars import Bars
+from kernels.records import FILL, TRADE
+from strategies.market.bars import Bars, plain
 from strategies.market.market import Market
-from strategies.portfolio.account_state import AccountState, PositionState, TargetState
+from strategies.portfolio.account_state import AccountState, CutsState, PositionState, TargetState
+
+_AS_GIVEN = DefaultSize(0.0, 0.0, 0.0, np.empty(0))
+
+
+class Trading(NamedTuple):
+    """What one symbol did over some bars. The arrays after the first two have an entry for each bar."""
+
+    trades: Records
+    fills: Records
+    targets: Records  # in real lots
+    profit: Floats  # so far, at the close, with the open position valued as if closed
+    lots: Floats  # held at the close
+    sizes: Floats  # of a full position, as known before the bar
 
 
 def simulate(
-    account: AccountState, market: Market, bars: Bars, previous: int, targets: Records
-) -> tuple[Records, Floats]:
-    """Fill each bar's target at the next bar's open. Returns the trades closed, and the profit so far at each close."""
-    due = np.empty(len(bars), TARGET)
-    due[0], due[1:] = account.target.record()[0], targets[:-1]
-    held = account.position.record()
-    trades, unrealised = np.empty(2 * len(bars), TRADE), np.empty(len(bars))
-    trades = trades[: trade_bars(bars, due, market.bar_costs(bars, previous), held, trades, unrealised)].copy()
+    account: AccountState, market: Market, bars: Bars, previous: int, targets: Records, default_size: bool = False
+) -> Trading:
+    """Fill each bar's target at the next bar's open. `previous` is the time of the bar before the first.
 
-    account.target = TargetState.of(targets[-1])
-    return trades, _book(account, held, trades, bars, unrealised)
+    With `default_size`, a target of `market.lots` stands for a position that is worth the capital when it opens.
+    """
+    terms, scaling, size = market.terms, _AS_GIVEN, market.lots
+    if default_size:
+        conversions = market.conversions(bars, "close")
+        scaling = DefaultSize(size, float(terms.capital), float(terms.contract.lot_step), conversions)
+        targets, size = targets.copy(), account.size or size
+    held, cuts, series = account.position.record(), account.cuts.record(), np.empty((3, len(bars)))
+    start = held, account.target.record(), cuts, float(account.realised), float(size)
+    fills, trades, account.realised, account.unrealised, size = trade_bars(
+        plain(bars), np.ascontiguousarray(targets), market.bar_costs(bars, previous), scaling, start, series
+    )
+    account.position, account.target = PositionState.of(held[0]), TargetState.of(targets[-1])
+    if len(fills):
+        account.cuts, account.trades = CutsState.of(cuts[0]), account.trades + len(trades)
+    if default_size:
+        account.size = size
+    return Trading(trades, fills, targets, *series)
 
 
-def close_out(account: AccountState, market: Market, last_bar: Bars) -> Records:
-    """Close the position at the last close, as a backtest must."""
-    held, trades = account.position.record(), np.empty(int(account.position.lots != 0), TRADE)
-    if len(trades):
-        close_at_end(last_bar, market.bar_costs(last_bar, int(last_bar["time"][0])), held, trades)
-        _book(account, PositionState().record(), trades, last_bar, unrealised=np.zeros(1))
-    return trades
-
-
-def _book(account: AccountState, held: Records, trades: Records, bars: Bars, unrealised: Floats) -> Floats:
-    """Update the account, and return its profit at each close."""
-    profit, account.realised = running_profit(bars, trades, float(account.realised), unrealised)
-    account.position, account.unrealised = PositionState.of(held[0]), float(unrealised[-1])
-    account.trades += len(trades)
-    return profit
+def close_out(account: AccountState, market: Market, last_bar: Bars) -> tuple[Records, Records]:
+    """Close the position at the last close, and return the trade and the fill, if there is one."""
+    if not account.position.lots:
+        return np.empty(0, TRADE), np.empty(0, FILL)
+    bar_costs = market.bar_costs(last_bar, int(last_bar["time"][0]))
+    fills, trades = close_at_end(plain(last_bar), bar_costs, account.position.record(), account.cuts.record())
+    account.realised, account.unrealised = account.realised + float(fills["profit"][0]), 0
+    account.position, account.cuts, account.trades = PositionState(), CutsState(), account.trades + 1
+    return trades, fills

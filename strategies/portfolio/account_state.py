@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from kernels.arrays import Records
-from kernels.records import POSITION, TARGET
+from kernels.records import CUTS, POSITION, TARGET
 from strategies.stored import Stored
 
 
@@ -32,6 +32,18 @@ class PositionState(RecordModel):
     nights: float = 0
     stop: float = 0
     take: float = 0
+    swap: float = 0
+    funding: float = 0
+
+
+class CutsState(RecordModel):
+    dtype = CUTS
+
+    lots: float = 0
+    largest: float = 0
+    open_price: float = 0
+    close_price: float = 0
+    profit: float = 0
 
 
 class TargetState(RecordModel):
@@ -46,6 +58,8 @@ class TargetState(RecordModel):
 class AccountState(Stored):
     position: PositionState = Field(default_factory=PositionState)
     target: TargetState = Field(default_factory=TargetState)  # decided on the last bar, to be filled on the next
+    cuts: CutsState = Field(default_factory=CutsState)
+    size: float = 0  # of a full position at the default size, fixed when it opened
     realised: float = 0
     unrealised: float = 0
     trades: int = 0

@@ -1,6 +1,7 @@
 """What release 0.1.0 stored must open whole, and carry on. `0.1.0/write.py` says how it was made."""
 
 import asyncio
+import csv
 import json
 import os
 import shutil
@@ -54,6 +55,18 @@ def leaves(value):
     if isinstance(value, dict | list):
         return [leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in leaves(each)]
     return [value if isinstance(value, str | None) else float(value)]
+
+
+def assert_as_released(trades, name):
+    """The release charged swap on the entry's price, so a profit may differ by a cent or so."""
+    ours, theirs = (
+        list(csv.DictReader(lines))
+        for lines in (csv_lines(trades), (RELEASED / f"{name}.trades.csv").read_text().splitlines())
+    )
+    assert [float(row.pop("profit")) for row in ours] == pytest.approx(
+        [float(row.pop("profit")) for row in theirs], abs=0.02
+    )
+    assert ours == theirs
 
 
 def test_status_says_what_the_release_said_and_reading_changes_nothing(config):
@@ -157,7 +170,7 @@ def test_each_policys_model_gives_the_releases_trades(name, tmp_path):
     assert load_model(tmp_path / "again").name == model.name
     policy = {"policy": str(RELEASED / "ridge.py")} if name == "ridge" else {}
     result = habibot.backtest(habibot.read_bars(RELEASED / "EURUSD.csv.gz")[1000:], model=model, lots=0.1, **policy)
-    assert "".join(csv_lines(result.trades)) == (RELEASED / f"{name}.trades.csv").read_text()
+    assert_as_released(result.trades, name)
 
 
 async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in_doubt(config, alerts):
@@ -204,7 +217,7 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
                     await settle()
         running.cancel()
         await asyncio.wait([running])
-        assert "".join(csv_lines(journal.trades("pinned"))) == (RELEASED / "pinned.trades.csv").read_text()
+        assert_as_released(journal.trades("pinned"), "pinned")
     assert {order.symbol for order in venue.sent if not order.reduce_only} == {"EURUSD"}
     locked, halted = (service.managers[name].state.orders.skipped for name in ("locked", "halted"))
     assert (locked.startswith("locked until"), halted.startswith("halted until")) == (True, True)

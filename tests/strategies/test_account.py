@@ -32,7 +32,7 @@ def run(prices, targets, hours_in=None, **keys):
     )
     decided = np.array(targets + [KEEP] * (len(bars) - len(targets)), TARGET)
     trades = trades_of(simulate(account, market, bars, START, decided)[0]) + trades_of(
-        close_out(account, market, bars[-1:])
+        close_out(account, market, bars[-1:])[0]
     )
     index = times.tolist().index
     return [(index(t[0]), index(t[1]), t.lots, *(round(x, 6) for x in t[3:6]), t.reason) for t in trades]
@@ -87,7 +87,7 @@ def test_after_a_stop_only_a_new_signal_opens_again():
 def test_commission_slippage_and_a_triple_swap():
     costs = {"commission": "0.1%", "slippage": 1, "swap_long": "36.5%"}
     [trade] = run([CALM] * 3, [hold(2), FLAT], hours_in=[0, 1, 24], costs=costs)  # from Wednesday to Thursday
-    assert trade[3:6] == (100.3, 99.9, round(2 * (-0.4 - 0.001 * 200.2 - 3 * 0.001 * 100.3), 6))
+    assert trade[3:6] == (100.3, 99.9, round(2 * (-0.4 - 0.001 * 200.2 - 3 * 0.001 * 100), 6))
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_any_targets_give_trades_that_add_up_and_never_overlap(seed):
     market, targets = Market.observe(fast_strategy(), bars), np.zeros(200, TARGET)
     targets["keep"], targets["lots"] = rng.random(200) < 0.5, rng.choice([-0.2, -0.1, 0, 0.1], 200)
     targets["stop"], targets["take"] = rng.choice([0, 1e-4, 1e-3], (2, 200))
-    trades, profit = simulate(account, market, bars, 0, targets)
-    trades = np.concatenate([trades, close_out(account, market, bars[-1:])])
+    trades, _, _, profit, *_ = simulate(account, market, bars, 0, targets)
+    trades = np.concatenate([trades, close_out(account, market, bars[-1:])[0]])
     assert profit[-1] == pytest.approx(trades["profit"].sum()) == account.realised
     assert (trades["open_time"][1:] >= trades["close_time"][:-1]).all()
     assert (np.diff(trades["open_time"]) > 0).all()

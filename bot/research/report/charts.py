@@ -47,7 +47,7 @@ def _accounts(result: Backtest) -> list[tuple[str, Floats, str]]:
 def _equity(result: Backtest, first: int) -> list[go.Scatter]:
     bars = result.bars[first:]
     times = bars["time"]
-    capital = result.strategy.account.capital
+    capital = result.strategy.capital
     held = (bars["close"] - bars["close"][0]) * result.market.bar_costs(bars, 0).conversion * result.market.lots
     accounts = [_line(times, capital + profit[first:], name, colour) for name, profit, colour in _accounts(result)]
     return [_line(times, capital + held, "buy and hold, without costs", _GREY), *accounts]

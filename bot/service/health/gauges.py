@@ -54,7 +54,7 @@ class Gauges(Collector):
         strategy, state, model = runner.strategy, runner.engine.state, runner.engine.lifecycle.model
         account, gate = state.account, state.gate
         yield Reading("virtual_position_lots", "The virtual position; negative is short", account.position.lots)
-        yield Reading("virtual_equity", "Capital plus profit", strategy.account.capital + account.profit)
+        yield Reading("virtual_equity", "Capital plus profit", strategy.capital + account.profit)
         yield Reading("virtual_profit", "After costs, with the open position", account.profit)
         yield Reading("virtual_drawdown", "How far that lies under its best", state.peak - account.profit)
         if state.last_bar is not None:
