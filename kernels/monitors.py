@@ -61,25 +61,25 @@ def results_cusum(
 
 
 @cpu_kernel
-def update_gate(returns: Floats, state: Records, opens: Bools) -> None:
-    """Advance the evidence gate in `state[0]`, and note after each bar whether it is open.
+def update_gate(returns: Floats, state: Records, opens: Bools, levels: Floats | None = None) -> None:
+    """Advance the evidence gate in `state[0]`, and note after each bar whether it is open, and its evidence.
 
     While it is shut, fractions of a notional wealth are bet on each return. Without an edge the wealth is a
     supermartingale that starts at 1, so by Ville's inequality it ever reaches x with a chance of at most 1 / x.
     """
     gate = state[0]
     for t in range(len(returns)):
-        if math.isnan(returns[t]):  # the bar is no evidence either way
-            opens[t] = gate["open"]
-            continue
-        value = min(returns[t], _CAP)  # losses count in full
-        gate["count"], gate["total"] = gate["count"] + 1, gate["total"] + max(value, -_CAP)
-        gate["squares"] += max(value, -_CAP) ** 2
-        if gate["open"]:
-            _watch(gate, value)
-        else:
-            _bet(gate, value)
+        if not math.isnan(returns[t]):  # or else the bar is no evidence either way
+            value = min(returns[t], _CAP)  # losses count in full
+            gate["count"], gate["total"] = gate["count"] + 1, gate["total"] + max(value, -_CAP)
+            gate["squares"] += max(value, -_CAP) ** 2
+            if gate["open"]:
+                _watch(gate, value)
+            else:
+                _bet(gate, value)
         opens[t] = gate["open"]
+        if levels is not None:
+            levels[t] = gate["evidence"]
 
 
 @cpu_kernel

@@ -58,3 +58,16 @@ GATE = np.dtype(
     ],
     align=True,
 )
+
+
+SIZED_PORTFOLIO = np.dtype([("time", "i8"), ("rounds", "i8"), ("sized", "i8"), ("pace", "f8"), ("level", "f8")])
+"""The last round's time; the rounds so far, and those with a position; a round's seconds; the weights' usual risk."""
+
+SIZED_SYMBOL = np.dtype(
+    [
+        *((name, "i8") for name in ("time", "bars", "sized")),
+        *((name, "f8") for name in ("close", "pace", "variance", "slow", "week")),  # see kernels/risk.py
+        *((name, "f8") for name in ("value", "lot_risk")),  # a lot's, in money; the risk is a year's deviation
+        *((name, "f8") for name in ("weight", "usual", "lots")),  # `usual` is the mean size of its ideal risk
+    ]
+)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from kernels.device import Device
 from kernels.screening import despike
-from strategies.market.bars import Bars
+from strategies.market.bars import Bars, further_columns, plain, with_columns
 from strategies.market.market import Market
 from strategies.policy import Failure, Fit, Policy, Window
 
@@ -15,7 +13,9 @@ _PERIOD, _LIMIT = 50, 10.0
 
 def despiked(bars: Bars) -> Bars:
     """Return a copy of the bars to learn from. It looks ahead within them, so it must serve no decision."""
-    return despike(np.ascontiguousarray(bars), _PERIOD, _LIMIT)
+    cleaned = despike(plain(bars), _PERIOD, _LIMIT)
+    further = further_columns(bars)
+    return with_columns(cleaned, {name: bars[name] for name in further}) if further else cleaned
 
 
 def train_despiked(

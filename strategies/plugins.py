@@ -19,6 +19,7 @@ from zlib import crc32
 from pydantic import ValidationError
 
 from strategies.policy import PolicySettings
+from strategies.rules import rule_schema
 
 _LOADING_LIMIT = 60  # seconds
 _sources: dict[type[PolicySettings], bytes] = {}
@@ -92,8 +93,13 @@ def _load(source: bytes, filename: str) -> type[PolicySettings]:
     classes = {each for each in vars(module).values() if isinstance(each, type) and issubclass(each, PolicySettings)}
     buildable = (each for each in classes if each.build is not PolicySettings.build)
     leaves = [each for each in buildable if classes.isdisjoint(each.__subclasses__())]
+    if not leaves and callable(rule := vars(module).get("rule")):
+        leaves = [rule_schema(rule, Path(filename).stem)]
     if len(leaves) != 1:
-        raise LookupError(f"it should hold one subclass of PolicySettings that has a `build`, and holds {len(leaves)}")
+        raise LookupError(
+            "it should hold a function `rule`, or one subclass of PolicySettings that has a `build`, "
+            f"and holds {len(leaves)}"
+        )
     schema = leaves[0]
     _sources[schema] = source
     copyreg.pickle(schema, partial(_packed, source, filename))

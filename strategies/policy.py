@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PositiveFloat
 
 from kernels.arrays import Float32s, Floats, Records
+from kernels.records import TARGET
 from strategies.features.rows import Features, FeatureSet, Span
 from strategies.market.bars import Bars
 from strategies.portfolio.account_state import AccountState
+from strategies.portfolio.panel import Panel
 from strategies.settings import Settings
 
 if TYPE_CHECKING:
@@ -43,10 +45,11 @@ class Failure(NamedTuple):
     reason: str
 
 
+Steps = TypeVar("Steps", Bars, Panel)
 BatchJob: TypeAlias = Callable[[Bars, Sequence[Window]], list[Fit | Failure]]
 
 
-def batches(bars: Bars, spans: Sequence[Sequence[int]], size: int) -> Iterator[tuple[Bars, list[Any]]]:
+def batches(bars: Steps, spans: Sequence[Sequence[int]], size: int) -> Iterator[tuple[Steps, list[Any]]]:
     """Split spans, each a start and a stop and perhaps more, into batches that hold only the bars that they need."""
     for batch in (spans[first : first + size] for first in range(0, len(spans), size)):
         first, last = min(span[0] for span in batch), max(span[1] for span in batch)
@@ -79,9 +82,15 @@ class Policy(Protocol):
         self, bars: Bars, windows: Sequence[Window], market: "Market", device: "Device"
     ) -> Iterator[Fit | Failure]:
         """Yield one outcome for each window, in order. It must not depend on the windows trained beside it."""
+        return (Failure("this policy has no `train`") for _ in windows)
 
     def targets(self, tensors: Tensors, block: Block) -> Records:
         """Return a `TARGET` for each of the block's rows."""
+        return np.zeros(len(block.rows), TARGET)
+
+    def fit(self, blocks: Sequence[Block], seed: int, device: "Device") -> Fit | Failure:
+        """Learn from one window of all symbols together. A policy that gives forecasts has this in place of `train`."""
+        return Failure("this policy has no `fit`")
 
     def forecasts(self, tensors: Tensors, block: Block) -> Floats:
         """Return each row's expected return a bar, before costs, in deviations of one bar's return."""
@@ -131,6 +140,11 @@ class PolicySettings(Settings):
         return not self.gives_forecasts
 
     @property
+    def reads_account(self) -> bool:
+        """Whether its targets may depend on `Block.account`."""
+        return not self.gives_forecasts
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The further columns that its bars must have."""
         return ()
@@ -162,3 +176,23 @@ class PolicySettings(Settings):
     def build(self) -> Policy:
         """Make the policy that these settings describe. Every plugin defines it."""
         raise NotImplementedError
+
+
+class ForecastSettings(PolicySettings):
+    """The settings of a policy that learns from all symbols together and gives forecasts, which are then sized."""
+
+    stop_atr: PositiveFloat | None = 10
+    """Where one symbol trades without `sizing`: the stop's distance in ATR(100); `null` for none."""
+
+    @property
+    def gives_forecasts(self) -> bool:
+        return True
+
+    @property
+    def horizon_bars(self) -> float:
+        """For how many bars a forecast holds, and so over how many a fill must earn its cost back."""
+        return 15
+
+    @property
+    def has_stop(self) -> bool:
+        return self.stop_atr is not None

@@ -1,5 +1,6 @@
 """The policies that a config can name: those built in, by their kind, and a user's own, by its Python file."""
 
+from inspect import isfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -10,6 +11,7 @@ from strategies.habi.settings import HabiSettings
 from strategies.mlp.settings import MlpSettings
 from strategies.plugins import plugin_settings
 from strategies.policy import Policy, PolicySettings
+from strategies.rules import rule_schema
 from strategies.settings import by_kind
 
 _BUILT_IN = "mlp", "habi"
@@ -48,8 +50,10 @@ def inherited(learned: Any, named: object) -> dict[str, Any]:
 def _settings(value: Any, built_in: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
     if isinstance(value, PolicySettings):
         return value
-    if not isinstance(keys := by_kind(value), dict):
+    if not isinstance(keys := {"kind": value} if isfunction(value) else by_kind(value), dict):
         return built_in(keys)
+    if isfunction(rule := keys.get("kind")):
+        return rule_schema(rule, rule.__name__).model_validate({key: keys[key] for key in keys if key != "kind"})
     if file := policy_file(keys):
         return plugin_settings((info.context or Path()) / file, {key: keys[key] for key in keys if key != "kind"})
     if keys.get("kind", "mlp") not in _BUILT_IN:

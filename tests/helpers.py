@@ -19,6 +19,7 @@ from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
 from strategies.policy import Block
 from strategies.portfolio.account_state import AccountState
+from strategies.portfolio.panel import Panel
 from strategies.settings import merged
 
 ROOT = Path(__file__).parents[1]
@@ -112,7 +113,15 @@ def model_of(strategy, bars, device=None):
 
 def models_of(strategy, bars, ends, device=None):
     spans = [(max(0, end + 1 - strategy.training.window), end + 1) for end in ends]
-    return list(train(strategy, market_of(strategy, bars), bars, spans, device or open_device("cpu")))
+    return list(
+        train(
+            strategy,
+            [market_of(strategy, bars)],
+            Panel.single(strategy.symbol, bars),
+            spans,
+            device or open_device("cpu"),
+        )
+    )
 
 
 def write_bars(path, bars):

@@ -19,14 +19,16 @@ from strategies.policy import MIN_ROWS
 from strategies.portfolio.panel import MAX_SYMBOLS
 from strategies.portfolio.settings import SizingSettings
 from strategies.registry import AnyPolicy
-from strategies.settings import Duration, Settings, Switch
+from strategies.settings import DAY, Duration, Settings, Switch
+
+_FIRST_DAYS, _HALF_YEAR = 500, 182 * DAY
 
 
 class TrainingSettings(Settings):
     window: Annotated[int, Field(le=10_000_000)] = 10_000
-    """Bars to learn from, including those that the features need to warm up."""
+    """Bars to learn from, with the features' warm-up. The default [fits the history](how-it-works.md#trainings)."""
     every: Duration | None = None
-    """The time between scheduled trainings; by default a twentieth of the window."""
+    """The time between scheduled trainings; by default a twentieth of the window, or half a year on daily bars."""
     delay: Annotated[int, Field(ge=1)] = 1
     """Bars from a window's end to its model's first decision."""
     trial: Annotated[int, Field(ge=0)] = 250
@@ -163,7 +165,30 @@ class StrategySettings(MarketSettings):
 
     @property
     def every(self) -> int:
-        return self.training.every or self.timeframe * (self.training.window // 20)
+        usual = self.timeframe * (self.training.window // 20)
+        return self.training.every or (min(usual, max(_HALF_YEAR, self.timeframe)) if self._window_grows else usual)
+
+    @property
+    def first_training(self) -> int:
+        """Return how many bars the first training waits for."""
+        if not self._window_grows:
+            return self.training.window
+        return min(max(_FIRST_DAYS * DAY // self.timeframe, self._least_window), self.training.window)
+
+    @property
+    def _window_grows(self) -> bool:
+        return self.timeframe >= DAY and "window" not in self.training.model_fields_set
+
+    @property
+    def _least_window(self) -> int:
+        return self.policy.lookback + 2 * MIN_ROWS
+
+    def for_history(self, bars: int) -> Self:
+        """Return the settings for a backtest of this many bars. A default window that is too long becomes half."""
+        if "window" in self.training.model_fields_set or bars > self.first_training + self.training.delay:
+            return self
+        training = self.training.model_copy(update={"window": max(bars // 2, self._least_window)})
+        return self.model_copy(update={"training": training})
 
     @property
     def every_bars(self) -> int:
@@ -177,7 +202,7 @@ class StrategySettings(MarketSettings):
     @property
     def bars_needed(self) -> int:
         """Return how many bars the first decision or training needs."""
-        return self.training.window if self.trains else self.policy.lookback
+        return self.first_training if self.trains else self.policy.lookback
 
     @model_validator(mode="before")
     @classmethod
@@ -195,6 +220,8 @@ class StrategySettings(MarketSettings):
     def _has_one_size(self) -> Self:
         if self.lots and self.sizing and self.sizing.enabled:
             raise ValueError("lots and sizing both say how large a position is; remove one")
+        if self.is_portfolio and self.policy.fine_tune_every:
+            raise ValueError("online study follows the account of one symbol; set `policy.online: off`")
         return self
 
     @model_validator(mode="after")
@@ -205,7 +232,7 @@ class StrategySettings(MarketSettings):
 
     @model_validator(mode="after")
     def _window_is_long_enough(self) -> Self:
-        if self.training.window < (needed := self.policy.lookback + MIN_ROWS):
+        if self.policy.learns and self.training.window < (needed := self.policy.lookback + MIN_ROWS):
             raise ValueError(
                 f"training.window must be at least {needed} bars: "
                 f"{self.policy.lookback} lead up to the first decision, and {MIN_ROWS} are the fewest to learn from"

@@ -152,7 +152,8 @@ class ModelLifecycle:
             if challenger and not run.refused:
                 self._serve(challenger)
         if self.model and strategy.policy.fine_tune_every:
-            lineage.online_segment = OnlineSegment(start=self._state.bars, account=self._state.account.model_copy())
+            account = self._state.sole.policy_account or self._state.sole.account
+            lineage.online_segment = OnlineSegment(start=self._state.bars, account=account.model_copy())
 
     def _serve(self, model: Model | None) -> None:
         lineage = self._lineage

@@ -34,7 +34,7 @@ class RelevanceSeries(NamedTuple):
 
 
 def measure_relevance(
-    strategy: StrategySettings, model: Model, age: int | None, before: Relevance, rows: Float32s, returns: Floats
+    strategy: StrategySettings, model: Model, age: int | None, before: Relevance, rows: Float32s | None, returns: Floats
 ) -> RelevanceSeries:
     """Measure age, drift and results after each bar.
 
@@ -45,7 +45,7 @@ def measure_relevance(
         parts[:, 0] = 1 - (age + 1 + np.arange(len(returns))) / strategy.lifetime
     if not strategy.relevance.enabled:
         return RelevanceSeries(parts)
-    if "drift.cells" in model.tensors:
+    if rows is not None and "drift.cells" in model.tensors:
         distances, parts[:, 1] = drift_score(model.tensors, rows, before.distance)
     expected = model.provenance.return_lower_bound
     drop = max(expected, _MIN_DROP)

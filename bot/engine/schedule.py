@@ -26,8 +26,12 @@ class Schedule:
         return ((bar_time + self._strategy.timeframe) // every + 1) * every
 
     def earliest(self, lineage: Lineage) -> int:
-        """Return how many bars must have been seen before a training. Only the first waits for a whole window."""
-        return max(lineage.regime_start, self._lead) + MIN_ROWS + 1 if lineage.last_requested else self._training.window
+        """Return how many bars must have been seen before a training. Only the first waits for more than a few."""
+        return (
+            max(lineage.regime_start, self._lead) + MIN_ROWS + 1
+            if lineage.last_requested
+            else self._strategy.first_training
+        )
 
     def next_due(self, times: Integers, seen: int, lineage: Lineage) -> tuple[int, TrainingReason]:
         """Return how many bars will have been seen when the next training is due, and why. It may lie past `times`."""
@@ -43,6 +47,7 @@ class Schedule:
         """Return the length of the window that ends here, and how many of its last bars are held out."""
         length = min(self._training.window, seen - regime_start + self._lead, seen)
         held_out = min(self._training.trial, (length - self._lead) // 10, length - self._lead - MIN_ROWS - 1)
+        with_holdout &= not self._strategy.is_portfolio
         return length, held_out if with_holdout and held_out >= _MIN_HOLDOUT else 0
 
     def next_refit(self, seen: int, regime_start: int) -> int | None:

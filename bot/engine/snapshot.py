@@ -74,7 +74,7 @@ def target_position(
 ) -> TargetPosition:
     """Turn the last decision into lots and price levels. An unproven strategy's target is flat."""
     bar = int(recent["time"][-1])
-    held, target = state.account.position, state.account.target
+    held, target = state.sole.account.position, state.sole.account.target
     if gate_block_reason(strategy, state):
         return TargetPosition(bar, cause="gate")
     if target.keep:
@@ -100,7 +100,7 @@ def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | N
     gate, needed = state.gate, strategy.gate.paper_trades
     if not strategy.gate.enabled:
         return None
-    if symptom := state.prices.symptom:
+    if symptom := state.sole.prices.symptom:
         return f"these are not prices that anybody could trade: {symptom}"
     if not gate.open:
         return f"the evidence of an edge stands at {gate.evidence:.3g}, and {gate.threshold:g} opens the gate"

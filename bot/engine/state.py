@@ -9,6 +9,7 @@ from kernels.arrays import Floats
 from kernels.records import BETS, GATE
 from strategies.market.tradeability import PriceWatch
 from strategies.portfolio.account_state import AccountState, RecordModel
+from strategies.portfolio.sizer_state import SizerState
 from strategies.stored import Stored
 
 TrainingReason = Literal["schedule", "relevance", "change", "study", "operator"]
@@ -103,6 +104,22 @@ class FirstBars(Stored):
 
     point: float | None
     price: float
+    rate: float = 1  # to the account's currency, where another symbol gives that
+
+
+class SymbolState(Stored):
+    first_bars: FirstBars | None = None
+    account: AccountState = Field(default_factory=AccountState)
+    policy_account: AccountState | None = None  # in the policy's own lots, where it looks at one and they are scaled
+    prices: PriceWatch = Field(default_factory=PriceWatch)
+
+
+class OpenRound(Stored):
+    """Sums over the steps since a round last began, in money."""
+
+    gain: float = 0
+    counted: float = 0  # the gain that counts as evidence
+    deviation: float = 0
 
 
 class PaperResults(Stored):
@@ -130,14 +147,19 @@ class PaperResults(Stored):
 
 
 class EngineState(Stored):
-    bars: int = 0
-    last_bar: int | None = None
-    first_bars: FirstBars | None = None
-    account: AccountState = Field(default_factory=AccountState)
+    bars: int = 0  # rounds
+    last_bar: int | None = None  # the last step
+    symbols: dict[str, SymbolState] = Field(default_factory=dict)
+    sizer: SizerState | None = None
+    open_round: OpenRound = Field(default_factory=OpenRound)
     peak: float = 0  # of the account's profit
     lineage: Lineage = Field(default_factory=Lineage)
     relevance: Relevance = Field(default_factory=Relevance)
     gate: Gate = Field(default_factory=Gate)
-    prices: PriceWatch = Field(default_factory=PriceWatch)
     paper: PaperResults = Field(default_factory=PaperResults)
     walked_until: int | None = None  # the last bar decided on under earlier settings
+
+    @property
+    def sole(self) -> SymbolState:
+        """The state of a strategy's one symbol."""
+        return next(iter(self.symbols.values()), None) or SymbolState()

@@ -9,30 +9,32 @@ from bot.config.strategy import StrategySettings
 from bot.engine.plugins import policy_for
 from bot.engine.state import TrainingRun
 from kernels.device import Device
-from strategies.despiking import despiked, train_despiked
+from strategies.despiking import despiked
 from strategies.drift import fit_reference
-from strategies.market.bars import Bars
-from strategies.market.market import Market
 from strategies.model import Model, Provenance
 from strategies.policy import Block, Failure, Window
+from strategies.pooling import Markets, fit_windows
 from strategies.portfolio.account_state import AccountState
+from strategies.portfolio.panel import Panel
+from strategies.signals import as_targets, ask
 from strategies.validation import evaluate
 
 
 def train(
-    strategy: StrategySettings, market: Market, bars: Bars, spans: Sequence[tuple[int, int]], device: Device
+    strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
 ) -> Iterator[Model | Failure]:
-    """Train on each `bars[start:stop]`, and yield the outcomes in order."""
-    times = bars["time"]
+    """Train on each `panel[start:stop]`, and yield the outcomes in order."""
+    times, policy = panel.times, strategy.policy
     windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
-    fits = train_despiked(policy_for(strategy.policy), bars, windows, market, device)
+    fits = fit_windows(policy_for(policy), policy, panel, markets, windows, device)
     settings = strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"})
+    settings |= {"symbols": list(panel.symbols), "symbol": f"{len(markets)} symbols"} if len(markets) > 1 else {}
     for (start, stop, seed), fit in zip(windows, fits, strict=True):
         if isinstance(fit, Failure):
             yield fit
             continue
-        watched = strategy.relevance.enabled
-        drift = fit_reference(strategy.policy.rows(despiked(bars[start:stop])), seed) if watched else {}
+        watched = strategy.relevance.enabled and len(markets) == 1
+        drift = fit_reference(policy.rows(despiked(panel.bars[0][start:stop])), seed) if watched else {}
         provenance = Provenance(settings, int(times[start]), int(times[stop - 1]), seed, *fit[1:], device.name)
         yield Model({**fit.tensors, **drift}, provenance)
 
@@ -41,17 +43,17 @@ class TrainingJob(NamedTuple):
     """A requested training with all that it needs, to be run in any process."""
 
     strategy: StrategySettings
-    market: Market
+    markets: Markets
     request: TrainingRun
-    window: Bars
+    window: Panel
     serving: Model | None
 
     def run(self, device: Device) -> Model | Failure:
-        strategy, market, request, window, serving = self
-        if serving is None or request.account is None:
-            return next(train(strategy, market, window, [(0, len(window) - request.held_out)], device))
-        window = despiked(window)
-        block = Block(window, strategy.policy.rows(window), market, request.account)
+        strategy, markets, request, window, serving = self
+        if serving is None or request.account is None or markets[0] is None:
+            return next(train(strategy, markets, window, [(0, len(window) - request.held_out)], device))
+        bars = despiked(window.bars[0])
+        block = Block(bars, strategy.policy.rows(bars), markets[0], request.account)
         fit = policy_for(strategy.policy).fine_tune(serving.tensors, block, _seed(strategy, request.last_bar), device)
         if isinstance(fit, Failure):
             return fit
@@ -60,16 +62,17 @@ class TrainingJob(NamedTuple):
 
     def is_clearly_worse(self, outcome: Model | Failure) -> bool:
         """Trade the new and the serving model on the held-out bars, which neither has learned from, and compare."""
-        if self.serving is None or isinstance(outcome, Failure):
+        if self.serving is None or isinstance(outcome, Failure) or (market := self.markets[0]) is None:
             return False
-        held_out = min(self.request.held_out, int((self.window["time"] > self.serving.provenance.last_bar).sum()))
+        held_out = min(self.request.held_out, int((self.window.times > self.serving.provenance.last_bar).sum()))
         if held_out < 2:
             return False
         settings = self.strategy.policy
-        bars = self.window[-held_out - settings.lookback + 1 :]
-        block = Block(bars, settings.rows(bars), self.market, AccountState())
+        bars = self.window.bars[0][-held_out - settings.memory + 1 :]
+        block = Block(bars, settings.rows(bars, held_out), market, AccountState())
         policy = policy_for(settings, checked_decisions=0)
-        new, old = (evaluate(policy.targets(model.tensors, block), block) for model in (outcome, self.serving))
+        signals = (ask(policy, settings, model.tensors, block).signals for model in (outcome, self.serving))
+        new, old = (evaluate(as_targets(each, settings, block), block) for each in signals)
         return new.clearly_trails(old)
 
 

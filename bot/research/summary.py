@@ -9,13 +9,14 @@ import numpy as np
 from bot.research import metrics
 from bot.research.backtest import Backtest
 from bot.text import table
+from kernels.records import COSTS
 from strategies.market.bars import iso
 
 
 def summarise(result: Backtest, timezone: str) -> dict[str, Any]:
     """Return the figures that `habibot backtest --json` prints."""
     profits = result.trades["profit"]
-    times = result.bars["time"]
+    times = result.times
     first = first_decision(result)
     reasons = Counter(run.reason for run in result.runs)
     gate = result.gate if result.strategy.gate.enabled else np.ones(len(times), np.bool_)
@@ -53,27 +54,11 @@ def summarise(result: Backtest, timezone: str) -> dict[str, Any]:
 
 
 def first_decision(result: Backtest) -> int:
-    return result.strategy.policy.lookback - 1 if result.frozen else result.runs[0].handover
+    return result.first
 
 
 def costs_paid(result: Backtest) -> dict[str, float]:
-    trades = result.trades
-    times = np.ascontiguousarray(result.bars["time"])
-    opened, closed = (
-        result.market.bar_costs(result.bars[times.searchsorted(trades[at])], 0) for at in ("open_time", "close_time")
-    )
-    long = trades["lots"] > 0
-    size = np.abs(trades["lots"]) * closed.conversion
-    rates = closed.rates
-    swap = np.where(long, rates.swap_long, rates.swap_short) * trades["open_price"]
-    swap += np.where(long, rates.fixed_swap_long, rates.fixed_swap_short)
-    commission = (trades["open_price"] + trades["close_price"]) * rates.commission + 2 * rates.fixed_commission
-    return {
-        "spread": float(size @ np.where(long, opened.spread, closed.spread)),
-        "slippage": float(size.sum() * 2 * closed.slippage),
-        "commission": float(size @ commission),
-        "swap": float(size @ (swap * (closed.nights - opened.nights))),
-    }
+    return {cost: sum(float(symbol.fills[cost].sum()) for symbol in result.symbols) for cost in COSTS}
 
 
 def _in_sample(result: Backtest) -> dict[str, Any] | None:
@@ -85,7 +70,7 @@ def _in_sample(result: Backtest) -> dict[str, Any] | None:
 
 
 def _verdict(result: Backtest) -> str:
-    turns = result.bars["time"][np.flatnonzero(np.diff(result.gate, prepend=False))]
+    turns = result.times[np.flatnonzero(np.diff(result.gate, prepend=False))]
     if result.symptom:
         return f"No edge shown, and these figures mean nothing, as nobody could trade these prices: {result.symptom}."
     if result.gate[-1]:
@@ -108,8 +93,8 @@ def _verdict(result: Backtest) -> str:
 
 def _other_symbol(result: Backtest) -> str:
     symbol = result.strategy.symbol
-    learned_on = result.frozen.provenance.settings.get("symbol", symbol) if result.frozen else symbol
-    return "" if learned_on == symbol else f" The model was trained on {learned_on}, not on {symbol}."
+    learned_on = result.frozen and result.frozen.other_symbols(result.panel.symbols)
+    return f" The model was trained on {learned_on}, not on {symbol}." if learned_on else ""
 
 
 def format_ratio(value: float | None) -> str:

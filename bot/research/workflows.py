@@ -8,20 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from bot.config.strategy import StrategySettings
-from bot.engine.plugins import check_policy
 from bot.engine.trade import Trade, csv_lines, trades_of
-from bot.errors import UserError
 from bot.files import BarFile
-from bot.model_files import load_model_for
-from bot.research.backtest import Backtest, backtest, require_bars
+from bot.research.backtest import Backtest, backtest
+from bot.research.last_window import train_last_window
 from bot.research.summary import format_summary, summarise
 from bot.training.backends import TrainingBackend, backend_for
+from bot.training.frozen import frozen_model
 from kernels.arrays import Floats
 from strategies.market.bars import seconds
-from strategies.market.implied import with_implied_spreads
 from strategies.market.market import Market
 from strategies.model import Model
-from strategies.policy import Failure
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +51,7 @@ class Result:
 
 def model_source(strategy: StrategySettings, notify: Callable[[str], None]) -> TrainingBackend | Model:
     """Return the strategy's frozen model, or else the backend that trains its models."""
-    return load_model_for(strategy, strategy.model) if strategy.model else backend_for(strategy, notify)
+    return frozen_model(strategy) or backend_for(strategy, notify)
 
 
 def run_backtest(
@@ -71,13 +68,4 @@ def train_once(
     strategy: StrategySettings, file: BarFile, backend: TrainingBackend, until: datetime | None
 ) -> tuple[Model, Market]:
     """Train one model on the last window of bars before `until`."""
-    bars = with_implied_spreads(file.charged(strategy), strategy)
-    bars = bars[bars["time"] < seconds(until)] if until else bars
-    window = strategy.training.window
-    require_bars(bars, window, "to train; bring more, or lower training.window")
-    market = Market.observe(strategy, bars[: strategy.policy.lookback])
-    outcome = next(backend.train(strategy, market, bars, [(len(bars) - window, len(bars))]))
-    if isinstance(outcome, Failure):
-        raise UserError(f"the training failed: {outcome.reason}")
-    check_policy(strategy.policy, outcome.tensors, bars, market)
-    return outcome, market
+    return train_last_window(strategy, file.charged(strategy), backend, seconds(until) if until else None)

@@ -34,7 +34,7 @@ async def prune_bars(runner: StrategyRunner, services: Services, kept: int) -> N
     """Delete a strategy's old bars, a few at a time so that no decision waits."""
     state, journal = runner.engine.state, services.journal
     newest = state.lineage.pending.last_bar if state.lineage.pending else state.last_bar
-    fine_tuned = (runner.strategy.policy.fine_tune_every or 0) + runner.strategy.policy.lookback
+    fine_tuned = (runner.strategy.policy.fine_tune_every or 0) + runner.strategy.policy.memory
 
     kept = max(kept, runner.spreads.memory)
 

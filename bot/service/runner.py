@@ -74,7 +74,7 @@ class StrategyRunner:
         self._trainer, self._own_processes = services.trainer, ExitStack()
         if is_plugin(engine.strategy.policy):
             process = PluginProcess(engine.strategy.policy, self._wake.set, self._clock)
-            engine.decide_with(self._own_processes.enter_context(closing(process)).targets)
+            engine.decide_with(self._own_processes.enter_context(closing(process)).decide)
             self._trainer = self._own_processes.enter_context(closing(services.trainer.another()))
 
     @property
@@ -126,13 +126,16 @@ class StrategyRunner:
         if self.last_received is None:
             require_convertible(self.name, strategy := self.strategy.listed_as(listed))
             self.engine.relist(strategy)
-            frozen = self.engine.lifecycle.model if strategy.model else None
+            frozen = None if strategy.trains else self.engine.lifecycle.model
             self.row = self.row._replace(identity=Identity.of(strategy, frozen))
             self.spreads = self._feed_spreads()
             self.commit()
 
     def _feed_spreads(self) -> FeedSpreads:
-        earlier, first = self._journal.bars_until(self.name, self.last_received, MEMORY), self.engine.state.first_bars
+        earlier, first = (
+            self._journal.bars_until(self.name, self.last_received, MEMORY),
+            self.engine.state.sole.first_bars,
+        )
         terms = self.strategy.listed_as(self.row.identity.listed)  # without a file's point, which is not the feed's
         seen_point = self.strategy.contract.point or (first.point if first else None)
         return FeedSpreads(terms, earlier, seen_point, self._services.narrowest_spreads)

@@ -22,8 +22,9 @@ from bot.service.runner import Services, StrategyRunner
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
 from bot.store.listing import require_convertible, settled
+from bot.training.frozen import frozen_model
 from bot.venues.venue import Venue, VenueError
-from strategies.market.bars import NO_BARS, Bars, clock_slack, min_gap
+from strategies.market.bars import NO_BARS, Bars, clock_slack, min_gap, plain
 from strategies.market.implied import with_implied_spreads
 from strategies.market.narrowest import with_usual_spreads
 
@@ -63,11 +64,22 @@ async def start_runners(
     return runners
 
 
+def require_supported(name: str, strategy: StrategySettings) -> None:
+    """Refuse what only a backtest can do: the daemon's journal and orders hold one symbol's plain bars."""
+    if strategy.is_portfolio or strategy.policy.other_symbols:
+        raise UserError(f"{name}: the daemon runs one symbol in a strategy; several can be backtested and trained")
+    if strategy.policy.columns:
+        raise UserError(f"{name}: the daemon's feeds bring no further columns, such as {strategy.policy.columns[0]}")
+    if strategy.sizer and strategy.live:
+        raise UserError(f"{name}: real orders do not follow `sizing`; remove it, or trade on paper")
+
+
 def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> tuple[Engine, StrategyRow]:
     """Return a strategy's engine as the journal left it, and its row under the present settings."""
+    require_supported(name, strategy)
     require_convertible(name, strategy := settled(name, strategy, journal))
-    frozen = load_model_for(strategy, strategy.model) if strategy.model else None
-    if frozen and (learned_on := frozen.provenance.settings.get("symbol", strategy.symbol)) != strategy.symbol:
+    frozen = frozen_model(strategy)
+    if frozen and (learned_on := frozen.other_symbols([strategy.symbol])):
         log.warning("the model was trained on another symbol", strategy=name, trained_on=learned_on)
     stored, identity = journal.strategy(name), Identity.of(strategy, frozen)
     row = StrategyRow(
@@ -87,7 +99,7 @@ def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> t
                 log.error("the pinned model cannot serve; pin another, or unpin", strategy=name, cause=str(error))
             else:
                 log.warning("a stored model cannot serve; training anew", strategy=name, cause=str(error))
-    recent = journal.bars_until(name, state.last_bar, strategy.policy.lookback)
+    recent = journal.bars_until(name, state.last_bar, strategy.policy.memory)
     return Engine(strategy, frozen, state, recent, models), row
 
 
@@ -95,7 +107,7 @@ def changed_keys(name: str, strategy: StrategySettings, journal: Journal) -> tup
     """List the keys that bear on decisions and have changed since the last start, and say whether the size has."""
     if (stored := journal.strategy(name)) is None or journal.last_received(name) is None:
         return [], False
-    identity = Identity.of(strategy, load_model_for(strategy, strategy.model) if strategy.model else None)
+    identity = Identity.of(strategy, frozen_model(strategy))
     return identity.changes_since(stored.identity), identity.is_resized_from(stored.identity)
 
 
@@ -113,7 +125,7 @@ def apply_changes(name: str, strategy: StrategySettings, journal: Journal) -> No
             facts = {"keys": changes, "threshold": state.gate.threshold, "earlier_trades": archive}
             log.warning("settings have changed; walking the history again", strategy=name, **facts, notify=True)
         else:
-            journal.add_trades(name, trades_of(engine.resize()))
+            journal.add_trades(name, trades_of(engine.portfolio.symbols[0].resize()))
             state = engine.state
         journal.save_strategy(name, row)
         journal.save_engine_state(name, state)
@@ -146,7 +158,7 @@ def read_history(strategy: StrategySettings, now: float) -> tuple[Bars, float | 
     if strategy.history is None:
         return NO_BARS, None
     file = read_bars(strategy.history, strategy.timezone, strategy.timeframe, strategy.file, strategy.contract)
-    bars = file.charged(strategy.with_point(file.spreads.point))
+    bars = plain(file.charged(strategy.with_point(file.spreads.point)))
     refuse_future(strategy.history, bars[:-1], strategy.timeframe)
     written = min(strategy.history.stat().st_mtime, now) + clock_slack(strategy.timeframe)
     return bars[:-1] if bars["time"][-1] + strategy.timeframe > written else bars, file.spreads.point

@@ -16,6 +16,7 @@ from bot.training.trainer import DeadlineError, Trainer, warm_up_bars, warm_up_t
 from kernels.records import TARGET
 from strategies.model import Model, Provenance
 from strategies.registry import is_plugin
+from strategies.signals import Decision
 
 log = structlog.get_logger()
 _DEADLINE = 600  # a cold compilation must not count against a short training.deadline
@@ -34,7 +35,7 @@ async def warm_up_decisions(runners: Iterable[StrategyRunner]) -> None:
 
 async def warm_up_trainings(runners: Iterable[StrategyRunner], trainer: Trainer, strict: bool) -> None:
     """Train once on invented bars for each kind of strategy. If `strict`, a device that cannot be used is an error."""
-    for alike in _alike(each for each in runners if not (each.strategy.model or is_plugin(each.strategy.policy))):
+    for alike in _alike(each for each in runners if each.strategy.trains and not is_plugin(each.strategy.policy)):
         device = await warm_up_device(alike[0].name, alike[0].strategy, trainer, strict)
         for runner in alike:
             runner.note_device(device)
@@ -71,7 +72,8 @@ def _alike(runners: Iterable[StrategyRunner]) -> Iterable[list[StrategyRunner]]:
 def _decide(strategy: StrategySettings, model: Model) -> None:
     engine, bars = Engine(strategy, frozen=model), warm_up_bars(strategy)
     if model is _NO_MODEL:
-        engine.decide_with(lambda _, block: np.zeros(len(block.rows), TARGET))
+        dtype = float if strategy.policy.gives_forecasts else TARGET
+        engine.decide_with(lambda _, block: Decision(np.zeros(len(block.rows), dtype)))
     while engine.state.bars < len(bars) - 1:
         engine.on_bars(bars[engine.state.bars : -1])
     engine.on_bars(bars[-1:])

@@ -14,10 +14,10 @@ from bot.errors import UserError
 from bot.training.dask_client import ClusterError, connected
 from kernels.device import Device, DeviceError, open_device
 from kernels.workers import in_order
-from strategies.market.bars import Bars
-from strategies.market.market import Market
 from strategies.model import Model
 from strategies.policy import Failure, batches
+from strategies.pooling import Markets
+from strategies.portfolio.panel import Panel
 
 Outcome: TypeAlias = Model | Failure
 Task: TypeAlias = Callable[[], list[Outcome]]
@@ -42,8 +42,8 @@ class LocalBackend:
     def run(self, job: TrainingJob) -> Outcome:
         return job.run(self._device)
 
-    def train(self, strategy: StrategySettings, market: Market, bars: Bars, spans: Spans) -> Iterator[Outcome]:
-        return train(strategy, market, bars, spans, self._device)
+    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Iterator[Outcome]:
+        return train(strategy, markets, panel, spans, self._device)
 
 
 class DaskBackend:
@@ -63,13 +63,13 @@ class DaskBackend:
         outcomes = list(self._on_cluster(lambda _: [partial(_run, job)]))
         return outcomes[0] if outcomes else self._local.run(job)
 
-    def train(self, strategy: StrategySettings, market: Market, bars: Bars, spans: Spans) -> Iterator[Outcome]:
+    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Iterator[Outcome]:
         done = 0
         while done < len(spans):
-            for outcome in self._on_cluster(partial(_tasks, strategy, market, bars, spans[done:])):
+            for outcome in self._on_cluster(partial(_tasks, strategy, markets, panel, spans[done:])):
                 done += 1
                 yield outcome
-            for outcome in self._local.train(strategy, market, bars, spans[done:]) if done < len(spans) else ():
+            for outcome in self._local.train(strategy, markets, panel, spans[done:]) if done < len(spans) else ():
                 done += 1
                 yield outcome
                 if self._worth_trying:
@@ -117,15 +117,15 @@ def backend_for(strategy: StrategySettings, notify: Callable[[str], None]) -> Tr
     return LocalBackend(device_for(strategy))
 
 
-def _tasks(strategy: StrategySettings, market: Market, bars: Bars, spans: Spans, workers: int) -> list[Task]:
+def _tasks(strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans, workers: int) -> list[Task]:
     """Split the windows into a few tasks for each worker, each with only the bars that it spans."""
     size = min(math.ceil(len(spans) / (4 * workers)), _MOST_WINDOWS)
-    return [partial(_train, strategy, market, *batch) for batch in batches(bars, spans, size)]
+    return [partial(_train, strategy, markets, *batch) for batch in batches(panel, spans, size)]
 
 
 def _run(job: TrainingJob) -> list[Outcome]:
     return [job.run(device_for(job.strategy))]
 
 
-def _train(strategy: StrategySettings, market: Market, bars: Bars, spans: Spans) -> list[Outcome]:
-    return list(train(strategy, market, bars, spans, device_for(strategy)))
+def _train(strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> list[Outcome]:
+    return list(train(strategy, markets, panel, spans, device_for(strategy)))

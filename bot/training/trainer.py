@@ -23,6 +23,7 @@ from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
 from strategies.model import Model
 from strategies.policy import MIN_ROWS
+from strategies.portfolio.panel import Panel
 from strategies.settings import duration_text
 
 _WARM_UP_LIMIT = 60  # seconds for which a cluster may hold up the start
@@ -76,7 +77,7 @@ def run_job(job: TrainingJob) -> tuple[Outcome, bool]:
     """Run a training, and say whether its model is clearly worse than the serving one."""
     limit = job.strategy.training.deadline / 2  # for a cluster, which leaves the rest for training here
     if isinstance(outcome := _backend(job.strategy, limit).run(job), Model):
-        check_policy(job.strategy.policy, outcome.tensors, job.window, job.market)
+        check_policy(job.strategy.policy, outcome.tensors, job.window.bars[0], market)
     return outcome, job.is_clearly_worse(outcome)
 
 
@@ -89,7 +90,9 @@ def warm_up_training(strategy: StrategySettings) -> WarmUpResult:
     bars = warm_up_bars(strategy)
     strategy = strategy.model_copy(update={"hours": None, "policy": strategy.policy.for_warm_up()})
     backend = _backend(strategy, _WARM_UP_LIMIT)
-    outcome = next(backend.train(strategy, Market.observe(strategy, bars), bars, [(0, len(bars))]))
+    outcome = next(
+        backend.train(strategy, [Market.observe(strategy, bars)], Panel.single(strategy.symbol, bars), [(0, len(bars))])
+    )
     if isinstance(backend, LocalBackend):
         return WarmUpResult(device_for(strategy).name, backend.description, outcome)
     if not isinstance(outcome, Model):

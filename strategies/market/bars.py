@@ -37,6 +37,13 @@ def plain(bars: Bars) -> Bars:
     return np.ascontiguousarray(bars if bars.dtype == BAR else bars.getfield(BAR))
 
 
+def joined(earlier: Bars, later: Bars) -> Bars:
+    if not len(earlier):
+        return later
+    # As bytes: NumPy concatenates records field by field, ten times slower.
+    return np.concatenate((earlier.view(np.uint8), later.view(np.uint8))).view(later.dtype)
+
+
 def validity_rules(bar: Any) -> Iterator[tuple[Any, str]]:
     """Yield whether a bar, or each of an array, meets each rule, and what breaking it means. NaN meets no rule."""
     first, high, low, close, volume, spread = (bar[name] for name in COLUMNS[1:])

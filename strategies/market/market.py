@@ -31,6 +31,10 @@ def nights(times: Integers, kind: Kind) -> Floats:
     return rollovers(np.ascontiguousarray(times), *broker.changes(int(times[0]), int(times[-1])), broker.shift)
 
 
+def _funding(bars: Bars) -> Floats:
+    return bars[FUNDING].copy() if FUNDING in further_columns(bars) else np.full(len(bars), np.nan)
+
+
 @dataclass(frozen=True)
 class Market:
     terms: MarketSettings
@@ -52,8 +56,11 @@ class Market:
     @cached_property
     def lots(self) -> float:
         """The lots that a policy names for a full position. Unless they are stated, the account scales them."""
-        contract = self.terms.contract
-        value = self.first_price * self.lot_value(self.first_price)
+        return self.lots_at(self.first_price)
+
+    def lots_at(self, price: float) -> float:
+        """Return the stated lots, or those that are worth the capital at this price."""
+        contract, value = self.terms.contract, price * self.lot_value(price)
         return self.terms.lots or max(contract.lot_step, contract.round_down(self.terms.capital / value))
 
     @cached_property
@@ -103,6 +110,13 @@ class Market:
         cost: Floats = self.spreads(bars) + 2 * fixed + 2 * self.rates.commission * bars["close"]
         return cost
 
+    def holding_costs(self, bars: Bars) -> tuple[Floats, Floats]:
+        """Return the swap of a long and of a short position at each close, as a share of its value a year."""
+        rates, is_funded = self.rates, ~np.isnan(_funding(bars))
+        long = np.where(is_funded, rates.funded_swap_long, rates.swap_long) + rates.fixed_swap_long / bars["close"]
+        short = np.where(is_funded, rates.funded_swap_short, rates.swap_short) + rates.fixed_swap_short / bars["close"]
+        return 365 * long, 365 * short
+
     def usual_move(self, bars: Bars, period: int) -> Floats:
         """Return the ATR of each bar but the first `period`."""
         return self._at_least_the_spread(atr(bars["high"], bars["low"], bars["close"], period), bars[period:])
@@ -124,7 +138,7 @@ class Market:
             nights=nights(times, self.terms.contract.kind),
             conversion=self.conversions(bars, "open"),
             allowed=self._allowed(times, previous),
-            funding=bars[FUNDING].copy() if FUNDING in further_columns(bars) else np.full(len(bars), np.nan),
+            funding=_funding(bars),
             slippage=float(self.terms.costs.slippage * self._cost_point),
             rates=self.rates,
         )

@@ -111,6 +111,10 @@ class MlpSettings(PolicySettings):
     def names_lots(self) -> bool:
         return False
 
+    @property
+    def reads_account(self) -> bool:
+        return False
+
     def for_warm_up(self) -> Self:
         fit = self.fit.model_copy(update={"steps": min(self.fit.steps, 100)})
         evaluations = min(self.search.evaluations, 5 * self.search.population)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from kernels.arrays import Integers
+from kernels.arrays import Bools, Integers
 from strategies.market.bars import Bars, whole_gap
 
 MAX_SYMBOLS = 2000
@@ -40,6 +40,16 @@ class Panel:
     def with_bars(self, bars: tuple[Bars, ...]) -> Self:
         """Return the same steps with other values or further columns."""
         return replace(self, bars=bars)
+
+    def starts_round(self, timeframe: int, previous: int | None = None) -> Bools:
+        """Mark the steps that start a round: each bar of one symbol, or the first step in each length of the timeframe.
+
+        So markets that close at different hours still make one round a day. `previous` is the step before the first.
+        """
+        if len(self.symbols) == 1:
+            return np.ones(len(self), np.bool_)
+        periods = self.times // timeframe
+        return np.diff(periods, prepend=periods[:1] - 1 if previous is None else previous // timeframe).astype(np.bool_)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -12,3 +12,5 @@ class SizingSettings(Switch):
     """The yearly volatility to aim for, in percent of the capital."""
     long_only: bool = False
     """Hold no short position."""
+    whole_lots: bool = True
+    """Keep to each symbol's lot step and smallest order. Without, a backtest shows what any capital could earn."""

@@ -16,7 +16,7 @@ import pytest
 import habibot
 from bot.config.load import load_config
 from bot.config.strategy import StrategySettings
-from bot.engine.plugins import policy_for
+from bot.engine.plugins import decider_for
 from bot.engine.trade import csv_lines
 from bot.errors import UserError
 from bot.execution.ledger import Ledger
@@ -200,7 +200,7 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
         venue.move(float(bars["close"][STORED_BARS - 1]))
         for name, runner in runners.items():
             runner.received_at = 0
-            runner.engine.decide_with(policy_for(runner.strategy.policy).targets)
+            runner.engine.decide_with(decider_for(runner.strategy.policy))
             service.publish(name, runner.snapshot())
         running = asyncio.create_task(service.run(venue))
         await settle()

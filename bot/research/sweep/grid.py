@@ -14,9 +14,9 @@ from bot.config.load import nested
 from bot.config.strategy import FileSettings, StrategySettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
-from bot.model_files import load_model_for
 from bot.release import release
 from bot.research.resolve import StrategyArgs, provisional_strategy, resolve_keys
+from bot.training.frozen import frozen_model
 from strategies.market.instrument import Instrument
 from strategies.model import Model
 from strategies.plugins import code_digest
@@ -56,7 +56,7 @@ def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs)
     for path, (point, keys) in product(paths, points):
         with _errors_at(point):
             strategy, file = resolve_keys(path, keys, cache.read)
-            frozen = load_model_for(strategy, strategy.model) if strategy.model else None
+            frozen = frozen_model(strategy)
         settings = strategy.model_dump_json(exclude={"model": True, "training": {"cluster"}})
         parts = release(), cache.digest(file), settings, code_digest(strategy.policy), frozen and frozen.checksum
         trials.append(Trial(path, point, strategy, file, frozen, hashlib.sha256(repr(parts).encode()).hexdigest()))

@@ -129,6 +129,6 @@ class CommandHandler:
     def _training_runner(self, name: str) -> StrategyRunner:
         if self._runners[name].row.failure:
             raise UserError("it has stopped on a fault; mend that and restart")
-        if self._runners[name].strategy.model:
-            raise UserError("it runs the frozen model that its config names; change it there")
+        if not self._runners[name].strategy.trains:
+            raise UserError("it runs the frozen model or the rules that its config names; change it there")
         return self._runners[name]

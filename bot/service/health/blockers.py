@@ -30,7 +30,7 @@ def failure_blocker(row: StrategyRow | None) -> Blocker | None:
 
 def virtual_blocker(strategy: StrategySettings, state: EngineState, now: float) -> Blocker | None:
     needed, lineage = strategy.bars_needed, state.lineage
-    if state.last_bar is None or (state.bars < needed and (strategy.model or not lineage.model)):
+    if state.last_bar is None or (state.bars < needed and not (strategy.trains and lineage.model)):
         text = f"warming up: {state.bars:,} of the {needed:,} bars needed; a `history` file would supply them"
         return Blocker("warming_up", text)
     if lineage.dropped_because == "damaged":
@@ -68,7 +68,7 @@ def real_blocker(
         return Blocker("venue", real.blocks.venue_error)
     if real.orders.skipped and not real.position.units:
         return Blocker("skipped", f"the last entry was skipped: {real.orders.skipped}")
-    virtual = state.account.position if state.account.target.keep else state.account.target
+    virtual = state.sole.account.position if state.sole.account.target.keep else state.sole.account.target
     if virtual.lots and not real.is_open:
         return Blocker("waiting", "the virtual account is in a trade, and the real one waits for its next entry")
     return None

@@ -20,7 +20,6 @@ from bot.errors import UserError
 from bot.execution.preflight import tradeable_specs
 from bot.execution.test_trade import place_test_trade
 from bot.feeds.messages import Stream
-from bot.model_files import load_model_for
 from bot.mqtt import MqttConnection, subscribe
 from bot.service.health.endpoint import served
 from bot.service.health.monitor import heartbeat_url
@@ -32,6 +31,7 @@ from bot.store.listing import settled
 from bot.store.lock import is_running
 from bot.text import plain
 from bot.training.backends import device_for
+from bot.training.frozen import frozen_model
 from bot.training.trainer import warm_up_training
 from bot.venues.venue import VenueError, open_venue
 from kernels.device import open_device
@@ -40,6 +40,7 @@ from strategies.market.bars import iso
 from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
 from strategies.model import Model
+from strategies.portfolio.panel import Panel
 from strategies.registry import is_plugin
 
 
@@ -202,8 +203,10 @@ def _try_policy(strategy: StrategySettings) -> str:
     if len(bars) < strategy.policy.lookback + CHECKED_DECISIONS:
         bars = synthetic_bars(strategy.training.window, strategy.timeframe, end=10**9)
     market = Market.observe(strategy, bars[: strategy.policy.lookback])
-    frozen = load_model_for(strategy, strategy.model) if strategy.model else None
-    outcome = frozen or next(train(strategy, market, bars, [(0, len(bars))], open_device("cpu")))
+    frozen = frozen_model(strategy)
+    outcome = frozen or next(
+        train(strategy, [market], Panel.single(strategy.symbol, bars), [(0, len(bars))], open_device("cpu"))
+    )
     if not isinstance(outcome, Model):
         return f"not checked, since its training failed: {outcome.reason}"
     check_policy(strategy.policy, outcome.tensors, bars, market)
@@ -211,8 +214,10 @@ def _try_policy(strategy: StrategySettings) -> str:
 
 
 def _device(strategy: StrategySettings) -> str:
-    if strategy.model:
-        learned_on = load_model_for(strategy, strategy.model).provenance.settings.get("symbol", strategy.symbol)
+    if not strategy.policy.learns:
+        return "none needed: the policy learns nothing"
+    if frozen := frozen_model(strategy):
+        learned_on = frozen.other_symbols([strategy.symbol]) or strategy.symbol
         return f"none needed: the model is frozen, and was trained on {learned_on}"
     if is_plugin(strategy.policy) and not strategy.training.cluster:
         return device_for(strategy).description

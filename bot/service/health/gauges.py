@@ -52,7 +52,7 @@ class Gauges(Collector):
 
     def _strategy(self, runner: StrategyRunner, manager: OrderManager | None, now: float) -> Iterator[Reading]:
         strategy, state, model = runner.strategy, runner.engine.state, runner.engine.lifecycle.model
-        account, gate = state.account, state.gate
+        account, gate = state.sole.account, state.gate
         yield Reading("virtual_position_lots", "The virtual position; negative is short", account.position.lots)
         yield Reading("virtual_equity", "Capital plus profit", strategy.capital + account.profit)
         yield Reading("virtual_profit", "After costs, with the open position", account.profit)

@@ -51,7 +51,7 @@ def _strategy(
         strategy = strategy.model_copy(update={"live": row is not None and row.live})
     lineage, gate_block = state.lineage, gate_block_reason(strategy, state)
     run = lineage.pending if lineage.pending and lineage.pending.reason != "study" else lineage.last_training
-    target = state.account.target
+    target = state.sole.account.target
     reason = virtual_blocker(strategy, state, now)
     if strategy.live or paused:
         reason = real_blocker(strategy, state, paused, real, ledger, now)
@@ -63,10 +63,10 @@ def _strategy(
         "symbol": strategy.symbol,
         "bars": state.bars,
         "last_bar": _time(state.last_bar),
-        "position": state.account.position.lots,
-        "target": target.lots if not target.keep else state.account.position.lots,  # from the next bar's open
-        "trades": state.account.trades,
-        "profit": state.account.profit,
+        "position": state.sole.account.position.lots,
+        "target": target.lots if not target.keep else state.sole.account.position.lots,  # from the next bar's open
+        "trades": state.sole.account.trades,
+        "profit": state.sole.account.profit,
         "currency": row.identity.unit.currency if row and row.identity.unit else strategy.currency,
         "model": lineage.model,
         "pinned": lineage.pinned,

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bot.store.migrations import schema_1, schema_2, schema_3, schema_4
+from bot.store.migrations import schema_1, schema_2, schema_3, schema_4, schema_5
 
 MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
     schema_1.migrate,
     schema_2.migrate,
     schema_3.migrate,
     schema_4.migrate,
+    schema_5.migrate,
 )
 
 

@@ -51,7 +51,7 @@ def test_one_bar_at_a_time_equals_the_backtest(kind):
         driver.feed(stop)
     assert len(result.trades) > 30
     assert {"schedule", "relevance"} <= {attempt.reason for attempt in result.runs}
-    assert same(np.concatenate([driver.all("trades"), driver.engine.finish()]), result.trades)
+    assert same(np.concatenate([driver.all("trades"), driver.engine.portfolio.symbols[0].finish()[0]]), result.trades)
     assert all(same(driver.all(field), getattr(result, field)) for field in ("profit", "gate"))
 
 
@@ -136,11 +136,15 @@ def test_after_failed_trainings_the_model_serves_until_it_expires_then_the_bot_s
     driver = Driver(fast_strategy(), trending(1500)).feed(505)
     engine, serving, expiry = driver.engine, driver.serving, 500 + 4 * 96 + 1
     assert driver.feed(expiry, failing=True).serving == serving
-    trades = driver.feed(expiry + 2, failing=True).engine.state.account.trades
+    trades = driver.feed(expiry + 2, failing=True).engine.state.sole.account.trades
     driver.feed(1100, failing=True)
-    assert (driver.serving, engine.state.account.position.lots, engine.state.account.trades) == (None, 0, trades)
+    assert (driver.serving, engine.state.sole.account.position.lots, engine.state.sole.account.trades) == (
+        None,
+        0,
+        trades,
+    )
     assert (
         virtual_blocker(engine.strategy, engine.state, 0).text
         == "the model has expired; the last training failed: no memory"
     )
-    assert driver.feed(1500).engine.state.account.trades > trades
+    assert driver.feed(1500).engine.state.sole.account.trades > trades

@@ -18,8 +18,8 @@ def test_it_names_each_virtual_entry_and_what_the_next_open_will_hold(hours):
     for count in range(600, 1200):
         before, old = target(driver), target(driver, fresh=False)
         assert (old.entry, old.lots) == (None, before.lots)
-        trades = driver.engine.state.account.trades
-        account = driver.feed(count + 1).engine.state.account
+        trades = driver.engine.state.sole.account.trades
+        account = driver.feed(count + 1).engine.state.sole.account
         if account.position.lots or account.trades == trades:  # or else a stop took it within the bar
             assert account.position.lots == before.lots
             assert bool(before.entry) == (account.position.time == bars["time"][count])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bot.config.schema import Config
-from bot.engine.plugins import policy_for
+from bot.engine.plugins import decider_for
 from bot.engine.trade import trades_of
 from bot.errors import UserError
 from bot.feeds.messages import BarMessage
@@ -51,7 +51,7 @@ class Folder:
             services = Services(self.state, journal, Trainer(), Metrics())
             self.runner = runner = asyncio.run(start_runners(config, services, None, refuse))["euro"]
             engine, before = runner.engine, runner.engine.state.model_copy(deep=True)
-            engine.decide_with(policy_for(runner.strategy.policy, 0).targets)
+            engine.decide_with(decider_for(runner.strategy.policy, 0))
             self.first_target = engine.snapshot(False, True).target_at(0)
             for bar in BARS[BARS["time"] > runner.last_received][: max(0, until - 1300)].tolist():
                 runner.receive(BarMessage(bar, True, None), False, bar[0] + 900)

@@ -1,0 +1,160 @@
+"""Runs one symbol of a strategy: its recent bars, the policy's decisions on them, and its part of the account."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bot.config.strategy import StrategySettings
+from bot.engine.state import FirstBars, SymbolState
+from kernels.arrays import Floats, Records
+from kernels.records import FILL, SIGNAL, TARGET, TRADE
+from strategies.market.bars import Bars, joined, plain
+from strategies.market.market import RISK_BARS, Market
+from strategies.market.settings import MarketSettings
+from strategies.market.tradeability import Doubts, watch_prices
+from strategies.policy import Block, Tensors
+from strategies.portfolio.account import Trading, close_out, simulate
+from strategies.portfolio.account_state import AccountState, TargetState
+from strategies.signals import Decision, as_targets, intended_lots
+
+Decide = Callable[[Tensors, Block], Decision | None]
+NO_TRADING = Trading(np.empty(0, TRADE), np.empty(0, FILL), np.empty(0, TARGET), *np.empty((3, 0)))
+
+
+class Proposal(NamedTuple):
+    """What the policy says of a symbol's new bars. Only the last `count` of them have their lookback."""
+
+    history: Bars  # ending with the new bars
+    count: int  # type: ignore[assignment]
+    block: Block | None = None  # None without a model
+    decision: Decision | None = None
+
+    def without_last(self, dropped: int) -> "Proposal":
+        history, count = self.history[: len(self.history) - dropped], max(self.count - dropped, 0)
+        if not (count and self.block and self.decision):
+            return Proposal(history, count)
+        block = self.block._replace(bars=history, rows=self.block.rows[:count])
+        return Proposal(history, count, block, self.decision.first(count))
+
+
+class Draft(NamedTuple):
+    """What a symbol's new bars would do, before its state is changed."""
+
+    history: Bars
+    trading: Trading
+    account: AccountState
+    policy_account: AccountState | None
+
+
+class SymbolEngine:
+    def __init__(self, strategy: StrategySettings, terms: MarketSettings, state: SymbolState, recent: Bars) -> None:
+        self.terms, self.state, self._policy = terms, state, strategy.policy
+        self._lookback, self._memory = strategy.policy.lookback, strategy.policy.memory
+        self._is_sized = strategy.sizer is not None
+        self.recent = recent[1 - self._memory :]
+        self.market = Market(terms, first.point, first.price, first.rate) if (first := state.first_bars) else None
+
+    @property
+    def missing(self) -> int:
+        """How many more bars will only lead up to the first decision."""
+        return max(self._lookback - 1 - len(self.recent), 0)
+
+    @property
+    def policy_account(self) -> AccountState:
+        return self.state.policy_account or self.state.account
+
+    def propose(self, bars: Bars, tensors: Tensors | None, decide: Decide) -> Proposal | None:
+        """Ask the policy about these bars. Returns None while `decide` has no answer."""
+        history, count = joined(self.recent, bars), max(len(bars) - self.missing, 0)
+        if count and self.market is None:
+            self.market = Market.observe(self.terms, history[: self._lookback])
+        if not (count and self.market) or tensors is None:
+            return Proposal(history, count)
+        block = Block(history, self._policy.rows(history, count), self.market, self.policy_account)
+        return (decision := decide(tensors, block)) and Proposal(history, count, block, decision)
+
+    def signals(self, proposal: Proposal) -> tuple[Floats, AccountState | None]:
+        """Return what the sizer needs: forecasts, or else the policy's own positions as shares of a full one."""
+        if self._policy.gives_forecasts or not (proposal.count and self.market):
+            signals = proposal.decision.signals if proposal.decision else np.zeros(proposal.count)
+            return signals, self.state.policy_account
+        own, account = self._trade(self.policy_account, proposal, self._targets(proposal))
+        return intended_lots(own.targets, own.lots) / self.market.lots, account
+
+    def hold(self, proposal: Proposal, lots: Floats, policy_account: AccountState | None) -> Draft:
+        """Trade the lots that the sizer chose."""
+        targets = np.zeros(len(lots), TARGET)
+        targets["lots"] = lots
+        return Draft(proposal.history, *self._trade(self.state.account, proposal, targets), policy_account)
+
+    def follow(self, proposal: Proposal) -> Draft:
+        """Trade the policy's targets: as they are if `lots` is stated, and else scaled to the capital."""
+        targets, own = self._targets(proposal), None
+        scales = self.terms.lots is None
+        if scales and self._policy.reads_account:
+            own = self._trade(self.policy_account, proposal, targets)[1]
+        scales &= not (proposal.decision and proposal.decision.is_literal)
+        return Draft(proposal.history, *self._trade(self.state.account, proposal, targets, scales), own)
+
+    def gains(self, draft: Draft) -> Floats:
+        """Return the profit that each traded bar made."""
+        profit = draft.trading.profit
+        return profit - np.concatenate(([self.state.account.profit], profit[:-1]))[: len(profit)]
+
+    def deviations(self, draft: Draft) -> Floats:
+        """Return the deviation of a full position's profit, as known before each traded bar."""
+        if not (self.market and len(sizes := draft.trading.sizes)):
+            return np.empty(0)
+        return self.market.pnl_volatility(draft.history[-len(sizes) - RISK_BARS :]) * (sizes / self.market.lots)
+
+    def commit(self, draft: Draft) -> Doubts:
+        """Take on a draft, and return the doubts about the prices of its traded bars."""
+        state, market, count = self.state, self.market, len(draft.trading.profit)
+        bars, self.recent = plain(draft.history[len(self.recent) :]), draft.history[1 - self._memory :].copy()
+        state.account, state.policy_account = draft.account, draft.policy_account
+        if leading := len(bars) - count:
+            watch_prices(state.prices, bars[:leading], 0)
+        if not (count and market):
+            return Doubts(np.empty(0, int), np.empty(0, np.bool_), np.empty(0, np.bool_))
+        if state.first_bars is None:
+            state.first_bars = FirstBars(point=market.seen_point, price=market.first_price, rate=market.first_rate)
+        return watch_prices(state.prices, bars[leading:], market.round_trip(bars[leading:]) / 2)
+
+    def finish(self) -> tuple[Records, Records]:
+        """Close the position at its last close, and return that trade and its fill."""
+        return close_out(self.state.account, self.market, self.recent[-1:]) if self.market else NO_TRADING[:2]
+
+    def resize(self) -> Records:
+        """Take a changed size: close the position at the last close, and open it anew at the next open."""
+        state, market = self.state, self.market
+        if market is None or self._is_sized:  # the sizer moves to its new lots by itself
+            return NO_TRADING.trades
+        account, close = state.account, float(self.recent["close"][-1])
+        held, target = account.position, account.target
+        if target.keep and held.lots:
+            stop, take = (abs(level - close) if level else 0.0 for level in (held.stop, held.take))
+            target = TargetState(lots=held.lots, stop=stop, take=take)
+        side, account.size = float(np.sign(target.lots)), market.lots_at(close)
+        account.target = target.model_copy(update={"lots": side * account.size})
+        trades = self.finish()[0]
+        trades["reason"] = SIGNAL
+        if state.policy_account:
+            state.policy_account = account.model_copy(
+                update={"target": target.model_copy(update={"lots": side * market.lots})}
+            )
+        return trades
+
+    def _targets(self, proposal: Proposal) -> Records:
+        if proposal.block is None or proposal.decision is None:
+            return np.zeros(proposal.count, TARGET)  # without a model, be flat
+        return as_targets(proposal.decision.signals, self._policy, proposal.block)
+
+    def _trade(
+        self, account: AccountState, proposal: Proposal, targets: Records, default_size: bool = False
+    ) -> tuple[Trading, AccountState]:
+        history, count = proposal.history, proposal.count
+        if not (count and self.market):
+            return NO_TRADING, account
+        account, previous = account.model_copy(), int(history["time"][-count - 1])
+        return simulate(account, self.market, history[-count:], previous, targets, default_size), account
