@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kernels import indicators as indicators
     from kernels import screening as screening
+    from kernels import slow as slow
 else:
 
     def __getattr__(name: str) -> ModuleType:
         """Load these on first use, so that settings and stored state can name them without importing numba."""
-        if name not in ("indicators", "screening"):
+        if name not in ("indicators", "screening", "slow"):
             raise AttributeError(name)
         return import_module(f"kernels.{name}")

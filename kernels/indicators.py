@@ -11,7 +11,7 @@ import numpy as np
 from kernels.arrays import Bools, Floats, Integers
 from kernels.jit import cpu_kernel
 
-_MAX_RATIO = 20
+_MAX_RATIO, _LARGEST = 20, 1e30  # the second leaves room in a float32
 _OUTLIER, _FEWEST = 20, 10  # times the mean of the other sizes; and how many of those it takes to tell
 _CHUNK = 512  # stays in the first-level cache while every tap passes over it
 
@@ -152,6 +152,36 @@ def deviation(values: Floats, period: int) -> Floats:
     for t in range(len(squares)):
         squares[t] = (values[t + 1] - values[t]) ** 2
     return np.sqrt(_winsorised_mean(squares, period, (_OUTLIER / 2) ** 2))
+
+
+@cpu_kernel
+def latest_known(values: Floats, period: int) -> Floats:
+    """Return the latest finite value of the last `period`, or 0."""
+    out, latest, age = np.empty(len(values)), 0.0, 0
+    for t in range(len(values)):
+        latest, age = (values[t], 0) if math.isfinite(values[t]) else (latest, age + 1)
+        out[t] = min(max(latest, -_LARGEST), _LARGEST) if age < period else 0.0
+    return out[period - 1 :]
+
+
+@cpu_kernel
+def z_score(values: Floats, period: int) -> Floats:
+    """Return the latest finite value of the last `period`, in deviations from the mean of those that are finite."""
+    out = latest_known(values, period)
+    counts, sums, squares = np.zeros(len(out)), np.zeros(len(out)), np.zeros(len(out))
+    for start in range(0, len(out), _CHUNK):
+        stop = start + _CHUNK
+        latest, count, total, square = out[start:stop], counts[start:stop], sums[start:stop], squares[start:stop]
+        for k in range(period):
+            shifted = values[start + k :]
+            for i in range(len(latest)):
+                known = abs(shifted[i]) <= _LARGEST
+                gap = latest[i] - shifted[i] if known else 0.0  # equal values thus leave no rounding to magnify
+                count[i], total[i], square[i] = count[i] + known, total[i] + gap, square[i] + gap * gap
+    for t in range(len(out)):
+        spread = counts[t] * squares[t] - sums[t] ** 2
+        out[t] = sums[t] / math.sqrt(spread) if spread > 0 else 0.0
+    return out
 
 
 def macd(price: Floats, fast: int, slow: int, signal: int, memory: int) -> tuple[Floats, Floats]:

@@ -20,6 +20,7 @@ from bot.config.schema import Config, MqttFeed
 from bot.config.strategy import StrategySettings
 from strategies.habi.settings import HabiSettings
 from strategies.mlp.settings import MlpSettings
+from strategies.trend.settings import TrendSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 MARK = "<!-- The rest is written by `python -m scripts.configuration`. -->\n"
@@ -33,6 +34,7 @@ TABLES: list[tuple[str, type[BaseModel]]] = [
     ("A strategy", StrategySettings),
     ("`policy`, of the kind `mlp`", MlpSettings),
     ("`policy`, of the kind `habi`", HabiSettings),
+    ("`policy`, of the kind `trend`", TrendSettings),
 ]
 
 
@@ -81,7 +83,7 @@ def rows(section: type[BaseModel], prefix: str = "", defaults: BaseModel | None 
 def page() -> str:
     text = PAGE.read_text("utf-8").partition(MARK)[0] + MARK
     for title, section in TABLES:
-        defaults = section() if section in (MlpSettings, HabiSettings) else None
+        defaults = section() if section in (MlpSettings, HabiSettings, TrendSettings) else None
         text += (
             f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(rows(section, defaults=defaults))}"
         )

@@ -104,8 +104,8 @@ def _load(source: bytes, filename: str) -> type[PolicySettings]:
 def _packed(source: bytes, filename: str, settings: PolicySettings) -> tuple[Any, ...]:
     # The values are packed apart, since their classes exist only once the source has run.
     values = {key: getattr(settings, key) for key in type(settings).model_fields}
-    return _unpacked, (source, filename, pickle.dumps(values))
+    return _unpacked, (source, filename, pickle.dumps(values), settings.inputs.timeframe)
 
 
-def _unpacked(source: bytes, filename: str, values: bytes) -> PolicySettings:
-    return _load(source, filename).model_construct(**pickle.loads(values))
+def _unpacked(source: bytes, filename: str, values: bytes, timeframe: int | None) -> PolicySettings:
+    return _load(source, filename).model_construct(**pickle.loads(values)).for_timeframe(timeframe)

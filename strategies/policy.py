@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PrivateAttr
 
 from kernels.arrays import Float32s, Floats, Records
 from strategies.features.rows import Features, FeatureSet, Span
 from strategies.market.bars import Bars
 from strategies.portfolio.account_state import AccountState
-from strategies.settings import Settings
+from strategies.settings import Settings, duration_text
 
 if TYPE_CHECKING:
     from kernels.device import Device
@@ -100,10 +100,26 @@ class PolicySettings(Settings):
     """A list of [features](policies.md#features). Each policy has its own by default."""
     bars: Span
     """How many bars of them a row holds."""
+    _timeframe: int | None = PrivateAttr(None)  # the strategy's, if a feature has one of its own
 
     @cached_property
     def inputs(self) -> FeatureSet:
-        return FeatureSet(self.features, self.bars)
+        return FeatureSet(self.features, self.bars, self._timeframe)
+
+    def for_timeframe(self, timeframe: int | None) -> Self:
+        """Return these settings for bars of this length, which features with a longer one need to know."""
+        stated = [feature.timeframe for feature in self.features if feature.timeframe]
+        if timeframe is None or not stated:
+            return self
+        if min(stated) < timeframe:
+            raise ValueError(
+                f"a feature's timeframe of {duration_text(min(stated))} is shorter than the bars' "
+                f"{duration_text(timeframe)}; remove it, or use shorter bars"
+            )
+        copy = self.model_copy()
+        copy._timeframe = timeframe
+        vars(copy).pop("inputs", None)
+        return copy
 
     @property
     def lookback(self) -> int:
@@ -113,7 +129,7 @@ class PolicySettings(Settings):
     @property
     def memory(self) -> int:
         """The most bars that one decision looks at, if there are that many."""
-        return self.lookback
+        return max(self.inputs.memory, self.lookback)
 
     @property
     def learns(self) -> bool:
@@ -133,12 +149,12 @@ class PolicySettings(Settings):
     @property
     def columns(self) -> tuple[str, ...]:
         """The further columns that its bars must have."""
-        return ()
+        return self.inputs.further_columns
 
     @property
     def other_symbols(self) -> tuple[str, ...]:
         """The symbols whose bars its inputs draw on, besides the one that it decides on."""
-        return ()
+        return tuple(dict.fromkeys(feature.symbol for feature in self.features if feature.symbol))
 
     @property
     def fine_tune_every(self) -> int | None:
@@ -156,8 +172,8 @@ class PolicySettings(Settings):
 
     def rows(self, bars: Bars, count: int | None = None) -> Float32s:
         """Compute the unscaled inputs of each bar that has its whole lookback among these, or of the last `count`."""
-        rows = self.inputs.rows(bars[self.lookback - self.inputs.lookback :])
-        return rows if count is None else rows[len(rows) - count :]
+        most = len(bars) - self.lookback + 1
+        return self.inputs.rows(bars, most if count is None else min(count, most))
 
     def build(self) -> Policy:
         """Make the policy that these settings describe. Every plugin defines it."""

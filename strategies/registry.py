@@ -11,12 +11,14 @@ from strategies.mlp.settings import MlpSettings
 from strategies.plugins import plugin_settings
 from strategies.policy import Policy, PolicySettings
 from strategies.settings import by_kind
+from strategies.trend.policy import TrendRules
+from strategies.trend.settings import TrendSettings
 
-_BUILT_IN = "mlp", "habi"
+_BUILT_IN = "mlp", "habi", "trend"
 
 
 def is_plugin(policy: PolicySettings) -> bool:
-    return type(policy) not in (MlpSettings, HabiSettings)
+    return type(policy) not in (MlpSettings, HabiSettings, TrendSettings)
 
 
 def build_policy(settings: PolicySettings) -> Policy:
@@ -30,6 +32,8 @@ def build_policy(settings: PolicySettings) -> Policy:
         from strategies.mlp.search import SearchedMlp
 
         return FittedMlp(settings) if settings.method == "fit" else SearchedMlp(settings)
+    if isinstance(settings, TrendSettings):
+        return TrendRules(settings)  # type: ignore[abstract]
     return settings.build()
 
 
@@ -68,5 +72,8 @@ if TYPE_CHECKING:
     AnyPolicy: TypeAlias = PolicySettings
 else:
     AnyPolicy = Annotated[
-        MlpSettings | HabiSettings, Field(discriminator="kind"), WrapValidator(_settings), PlainSerializer(_keys)
+        MlpSettings | HabiSettings | TrendSettings,
+        Field(discriminator="kind"),
+        WrapValidator(_settings),
+        PlainSerializer(_keys),
     ]

@@ -28,7 +28,7 @@ def test_the_configuration_page_is_what_the_schema_gives():
 
 def test_every_key_feature_and_command_is_documented():
     words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))))
-    features = {feature().kind for feature in get_args(get_args(AnyFeature)[0])}
+    features = {feature.model_fields["kind"].default for feature in get_args(get_args(AnyFeature)[0])}
     assert ({path[-1] for path in known_keys(Config)} | features) - words == set()
     assert [name for name in get_command(app).commands if not re.search(rf"[` ]{name}\b", PAGES["commands.md"])] == []
 

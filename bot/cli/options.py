@@ -56,7 +56,7 @@ _STRATEGY_OPTIONS = {  # in the order of the fields of `StrategyArgs`
     "assignments": Assignments,
 }
 _SHORTHANDS = {  # each option's strategy key, and its declaration
-    "policy": ("policy.kind", _text("KIND", "The policy: mlp, habi, or the .py file of your own.")),
+    "policy": ("policy.kind", _text("KIND", "The policy: mlp, habi, trend, or the .py file of your own.")),
     "symbol": ("symbol", Symbol),
     "device": ("training.device", _text("auto|cpu|cuda", "What to train on.")),
     "cluster": ("training.cluster.address", _text("ADDRESS", "A Dask cluster to work on, as tcp://HOST:PORT.")),

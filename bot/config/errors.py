@@ -80,10 +80,10 @@ def _unknown(key: str, section: tuple[str, ...], known: set[tuple[str, ...]]) ->
     siblings = sorted(path[-1] for path in known if path[:-1] == section)
     elsewhere = sorted(".".join(path).replace("strategies.", "strategies.NAME.") for path in known if path[-1] == key)
     if elsewhere and section[-1:] == ("features",) and (*section[:-1], key) not in known:
-        # Moved to the key of that name, a feature's timeframe or window would change the whole strategy.
+        # Moved to the key of that name, a feature's window would change the whole strategy.
         return (
-            f"a feature has no `{key}`; all are computed on the strategy's own symbol and timeframe, so remove it, "
-            f"and lengthen the period to look further back (known here: {', '.join(siblings)})"
+            f"a feature has no `{key}`; remove it, "
+            f"and lengthen its period or timeframe to look further back (known here: {', '.join(siblings)})"
         )
     if elsewhere:
         return f"unknown key here; it belongs at {' or '.join(elsewhere)}"

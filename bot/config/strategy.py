@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from bot.config.connections import ClusterSettings
 from bot.config.jumps import Rulings
@@ -118,7 +118,7 @@ class StrategySettings(MarketSettings):
     sizing: SizingSettings | None = None
     """Size positions [by risk](portfolios.md#sizing). It is the default for several symbols without `lots`."""
     policy: AnyPolicy = Field(default="mlp", validate_default=True)
-    """`mlp`, `habi`, or the Python file of [your own](python.md)."""
+    """`mlp`, `habi`, `trend`, or the Python file of [your own](python.md)."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     relevance: RelevanceSettings = Field(default_factory=RelevanceSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
@@ -190,6 +190,11 @@ class StrategySettings(MarketSettings):
         if twice := [symbol for symbol, count in Counter(map(str, symbols)).items() if count > 1]:
             raise ValueError(f"symbols names {twice[0]} twice")
         return keys | {"symbol": name}
+
+    @field_validator("policy")
+    @classmethod
+    def _knows_the_timeframe(cls, policy: AnyPolicy, info: ValidationInfo) -> AnyPolicy:
+        return policy.for_timeframe(info.data.get("timeframe"))
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:

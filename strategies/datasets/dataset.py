@@ -33,8 +33,7 @@ class Dataset:
     def blocks(self, rows: Integers) -> Iterator[tuple[Integers, Float32s]]:
         """Yield these ascending rows a block at a time, with their unscaled inputs."""
         for block in np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1):
-            bars = self.bars[block[0] + 1 - self.inputs.lookback : block[-1] + 1]
-            yield block, self.inputs.rows(bars)[block - block[0]]
+            yield block, self.inputs.rows(self.bars[: block[-1] + 1], block[-1] + 1 - block[0])[block - block[0]]
 
     def targets(self, rows: Integers) -> Floats:
         some = Labels(self.labels.distance[rows], self.labels.known[rows])

@@ -1,23 +1,43 @@
 """Lists the features, and builds rows of them: the columns of each bar, oldest first, then those that come once."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from kernels.arrays import Float32s
-from strategies.features.base import Feature
+from kernels.arrays import Float32s, Integers
+from strategies.features.base import Feature, MissingInputError
+from strategies.features.column import Column
 from strategies.features.oscillators import Cci, Macd, Rsi, Stochastic
 from strategies.features.prices import Atr, Averages, Candle, Shape, Time, Volume
-from strategies.market.bars import Bars
+from strategies.features.slow import Breakout, Carry, Returns, Skew, Slow, SlowColumns, Trend, Volatility
+from strategies.features.timeframes import bars_within, closed_bars
+from strategies.market.bars import COLUMNS, Bars, further_columns
 from strategies.outliers import winsorised
 from strategies.settings import by_kind
 
 AnyFeature = Annotated[
-    Shape | Candle | Averages | Atr | Volume | Time | Stochastic | Rsi | Cci | Macd,
+    Shape
+    | Candle
+    | Averages
+    | Atr
+    | Volume
+    | Time
+    | Stochastic
+    | Rsi
+    | Cci
+    | Macd
+    | Trend
+    | Returns
+    | Breakout
+    | Skew
+    | Volatility
+    | Carry
+    | Column,
     Field(discriminator="kind"),
     BeforeValidator(by_kind),
 ]
@@ -41,7 +61,7 @@ class Scaling(NamedTuple):
         return (rows - self.centre) / self.divisor
 
 
-class _Column(NamedTuple):
+class _Place(NamedTuple):
     feature: int
     part: int
     lag: int  # counted from the row's oldest bar
@@ -51,17 +71,23 @@ class _Column(NamedTuple):
 class FeatureSet:
     features: Sequence[Feature]
     span: int
+    timeframe: int | None = None  # of the bars; only features with one of their own need it
 
     @cached_property
     def lookback(self) -> int:
         """Return how many bars one row needs, its own included."""
-        return max(feature.memory + self._span_of(feature) for feature in self.features)
+        return max(self._bars_for(feature, feature.warm_up) for feature in self.features)
 
     @cached_property
-    def _columns(self) -> list[_Column]:
-        def at(lag: int, once: bool) -> Iterator[_Column]:
+    def memory(self) -> int:
+        """Return how many bars one row looks at, if there are that many."""
+        return max(self._bars_for(feature, feature.memory) for feature in self.features)
+
+    @cached_property
+    def _columns(self) -> list[_Place]:
+        def at(lag: int, once: bool) -> Iterator[_Place]:
             for index, feature in enumerate(self.features):
-                yield from (_Column(index, part, lag) for part in range(len(feature.names)) if feature.once == once)
+                yield from (_Place(index, part, lag) for part in range(len(feature.names)) if feature.once == once)
 
         return [*(column for lag in range(self.span) for column in at(lag, once=False)), *at(0, once=True)]
 
@@ -74,6 +100,50 @@ class FeatureSet:
             if lag == 0:
                 places[index].append(slice(first, first + step * (self._span_of(self.features[index]) - 1) + 1, step))
         return places
+
+    @cached_property
+    def _singles(self) -> list[tuple[Feature, list[slice]]]:
+        """Return the features that are computed one by one, with their places."""
+        return [pair for pair in zip(self.features, self._places, strict=True) if not self._group_of(pair[0])]
+
+    @cached_property
+    def _groups(self) -> list[tuple[Integers, Callable[[Bars, int], Float32s]]]:
+        """Return the places of each group of features that share their work, and what computes their last rows."""
+        keys = [self._group_of(feature) for feature in self.features]
+        return [
+            (
+                np.flatnonzero([keys[column.feature] == key for column in self._columns]),
+                self._group([feature for feature, own in zip(self.features, keys, strict=True) if own == key]),
+            )
+            for key in dict.fromkeys(filter(None, keys))
+        ]
+
+    def _group_of(self, feature: Feature) -> str | int | type[Slow] | None:
+        return feature.symbol or self._longer(feature) or (Slow if isinstance(feature, Slow) else None)
+
+    def _group(self, features: list[Any]) -> Callable[[Bars, int], Float32s]:
+        if symbol := features[0].symbol:
+            return Link(symbol, replace(self, features=[each.model_copy(update={"symbol": None}) for each in features]))
+        if longer := self._longer(features[0]):
+            return _Longer(FeatureSet(features, self.span, longer), longer, self._own_timeframe)
+        return SlowColumns(features)
+
+    def _longer(self, feature: Feature) -> int | None:
+        return feature.timeframe if feature.timeframe != self.timeframe else None
+
+    @property
+    def _own_timeframe(self) -> int:
+        if self.timeframe is None:
+            raise ValueError("a feature with a timeframe needs that of the bars too; call the policy's `for_timeframe`")
+        return self.timeframe
+
+    def _bars_for(self, feature: Feature, earlier: int) -> int:
+        """Return how many of the bars that are decided on hold a feature's row, with this many earlier bars."""
+        count = earlier + self._span_of(feature)
+        if feature.symbol:
+            return 1
+        longer = self._longer(feature)
+        return bars_within(count, self._own_timeframe, longer) if longer else count
 
     @property
     def width(self) -> int:
@@ -94,15 +164,33 @@ class FeatureSet:
     def has_fitted_scale(self) -> bool:
         return any(feature.scale[1] is None for feature in self.features)
 
-    def rows(self, bars: Bars) -> Float32s:
-        """Return an unscaled row for each bar that has its whole lookback among these bars."""
-        count = max(0, len(bars) - self.lookback + 1)
+    @property
+    def further_columns(self) -> tuple[str, ...]:
+        """Name the further columns that the features read in the bars that are decided on."""
+        names = (each.name for each in self.features if isinstance(each, Column) and not each.symbol)
+        return tuple(name for name in dict.fromkeys(names) if name not in COLUMNS)
+
+    @cached_property
+    def links(self) -> dict[str, "Link"]:
+        """Return what is read of each other symbol."""
+        return {part.symbol: part for _, part in self._groups if isinstance(part, Link)}
+
+    @cached_property
+    def centres(self) -> Float32s:
+        """Return a column of the values that stand for unknown ones."""
+        return np.array([[self.features[column.feature].scale[0]] for column in self._columns], np.float32)
+
+    def rows(self, bars: Bars, count: int | None = None) -> Float32s:
+        """Return an unscaled row for each bar that has its whole lookback among these bars, or for the last `count`."""
+        count = max(0, min(len(bars) - self.lookback + 1, len(bars) if count is None else count))
         out = np.empty((self.width, count), np.float32)
-        for feature, places in zip(self.features, self._places, strict=True) if count else ():
+        for feature, places in self._singles if count else ():
             span = self._span_of(feature)
             columns = feature.columns(bars[1 - count - span - feature.memory :], span)
             for place, values in zip(places, columns, strict=True):
                 out[place] = values
+        for lines, compute in self._groups if count else ():
+            out[lines] = compute(bars, count)
         return out.T
 
     def scaling(self, training_rows: Iterable[Float32s]) -> Scaling:
@@ -122,3 +210,33 @@ class FeatureSet:
 
     def __str__(self) -> str:
         return f"{self.span} bars of {', '.join(map(str, self.features))}"
+
+
+class Link:
+    """Reads another symbol's features from the further columns to which `with_links` has written them."""
+
+    def __init__(self, symbol: str, inputs: FeatureSet) -> None:
+        self.symbol, self.inputs = symbol, inputs
+        self.columns = [f"{name} of {symbol} ({crc32(str(inputs).encode()):x})" for name in inputs.names]
+
+    def __call__(self, bars: Bars, count: int) -> Float32s:
+        if self.columns[0] not in further_columns(bars):
+            raise MissingInputError(f"a feature reads the symbol {self.symbol}, which has no bars here")
+        values = np.array([bars[name][-count:] for name in self.columns], np.float32)
+        return np.where(np.isnan(values), self.inputs.centres, values)
+
+
+@dataclass(frozen=True)
+class _Longer:
+    """Computes features on longer bars, and gives each bar those of the latest that has closed."""
+
+    inputs: FeatureSet
+    longer: int
+    timeframe: int
+
+    def __call__(self, bars: Bars, count: int) -> Float32s:
+        bars = bars[1 - count - bars_within(self.inputs.memory, self.timeframe, self.longer) :]
+        merged, closed = closed_bars(bars, self.timeframe, self.longer)
+        rows = self.inputs.rows(merged[: closed[-1]], closed[-1] - closed[-count] + 1)
+        known: Float32s = np.hstack([self.inputs.centres, rows.T])
+        return known.take(closed[-count:] - closed[-1] + len(rows), axis=1, mode="clip")

@@ -15,6 +15,7 @@ COLUMNS = ("time", "open", "high", "low", "close", "volume", "spread")
 BAR = np.dtype([(name, "i8" if name == "time" else "f8") for name in COLUMNS])
 Bars: TypeAlias = Records
 NO_BARS = np.empty(0, BAR)
+CARRY, FUNDING = "carry", "funding"
 
 _LARGEST = 1e15
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -36,6 +37,8 @@ class FittedMlp(Policy):
         longest = max((window.stop - window.start for window in windows), default=0)
         pass_bytes = 8 * (1024 + settings.fit.batch) * sum(settings.sizes)
         member_bytes = 4 * longest + pass_bytes + 32 * MlpLayout(settings.sizes).size
+        if settings.memory > settings.lookback:  # each window then has rows of its own
+            member_bytes += 8 * longest * settings.inputs.width // members
         size = min(device.batch_bytes // member_bytes, _MOST_MEMBERS) // members
         return in_batches(partial(self._fit_together, market, device), bars, windows, size, device)
 
@@ -56,16 +59,18 @@ class FittedMlp(Policy):
         self, market: Market, device: Device, bars: Bars, windows: Sequence[Window]
     ) -> list[Fit | Failure]:
         settings = self._settings
-        rows = np.ascontiguousarray(settings.rows(bars))
+        rows, firsts = _rows(settings, bars, windows)
         blocks = [
-            Block(bars[start:stop], rows[start : stop + 1 - settings.lookback], market, AccountState())
-            for start, stop, _ in windows
+            Block(bars[start:stop], rows[first : first + stop - start + 1 - settings.lookback], market, AccountState())
+            for first, (start, stop, _) in zip(firsts, windows, strict=True)
         ]
         sets = [
             training_set(settings, block, device, window.seed) for block, window in zip(blocks, windows, strict=True)
         ]
         usable = [
-            (each, w.start, w.seed) for each, w in zip(sets, windows, strict=True) if isinstance(each, TrainingSet)
+            (each, first, window.seed)
+            for each, first, window in zip(sets, firsts, windows, strict=True)
+            if isinstance(each, TrainingSet)
         ]
         parts = Regression(device, _samples(rows, usable), _setup(settings)).fit() if usable else []
         ensembles = zip(*(np.split(part, len(usable)) for part in parts), strict=True)
@@ -89,6 +94,14 @@ class FittedMlp(Policy):
         block = block._replace(rows=block.rows[first:])
         evaluation = evaluate(self._targets(forecasts[first:], block), block)
         return Fit(tensors, evaluation.profit, evaluation.return_lower_bound)
+
+
+def _rows(settings: MlpSettings, bars: Bars, windows: Sequence[Window]) -> tuple[Float32s, list[int]]:
+    """Return the windows' rows, and where each one's begin. No row may see a bar before its window."""
+    if settings.memory == settings.lookback:
+        return np.ascontiguousarray(settings.rows(bars)), [window.start for window in windows]
+    own = [settings.rows(bars[start:stop]) for start, stop, _ in windows]
+    return np.ascontiguousarray(np.concatenate(own)), [0, *accumulate(map(len, own[:-1]))]
 
 
 def _layouts(sizes: Sequence[int]) -> tuple[MlpLayout, MlpLayout]:

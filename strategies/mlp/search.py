@@ -27,8 +27,8 @@ class SearchedMlp(Policy):
         self._settings = settings
 
     def train(self, bars: Bars, windows: Sequence[Window], market: Market, device: Device) -> Iterator[Fit | Failure]:
-        settings, size = self._settings, 1  # windows are searched together only if they share a scaling
-        if windows and not settings.inputs.has_fitted_scale:
+        settings, size = self._settings, 1  # windows are searched together only if they share their rows and scaling
+        if windows and settings.memory == settings.lookback and not settings.inputs.has_fitted_scale:
             size = min(device.batch_bytes // _bytes_a_window(settings, windows), _MOST_WINDOWS)
         return in_batches(partial(_search_together, settings, market, device), bars, windows, size, device)
 

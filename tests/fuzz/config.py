@@ -26,7 +26,8 @@ _COMMON = {
     "training": {"every": "1d", "lifetime": 500, "cluster": {"address": "tls://127.0.0.1:1", **_TLS}},
     "risk": {"blackouts": {"daily": [_HOURS], "dates": [{"start": "2024-01-02 12:00", "end": "2024-01-03"}]}},
 }
-_FEATURES = [feature().kind for feature in AnyFeature.__origin__.__args__]
+_FEATURES = [feature.model_fields["kind"].default for feature in AnyFeature.__origin__.__args__]
+_FEATURES[_FEATURES.index("column")] = {"kind": "column", "name": "volume", "timeframe": "1h"}
 _POLICIES = [{"policy": "habi"}, {"policy": {"search": {}}}, {"policy": {"features": _FEATURES}, "live": True}]
 _BROKERS = [
     {"kind": "oanda", "url": "http://127.0.0.1:1", "account": "101-1"},

@@ -10,7 +10,8 @@ from strategies.mlp.settings import MlpSettings
 from tests import reference
 from tests.helpers import at, trending
 
-KINDS = [feature().kind for feature in get_args(get_args(AnyFeature)[0])]
+KINDS = [feature.model_fields["kind"].default for feature in get_args(get_args(AnyFeature)[0])]
+KINDS[KINDS.index("column")] = {"kind": "column", "name": "volume"}
 
 
 def inputs(*features, span=1):
@@ -64,11 +65,12 @@ def test_the_other_features_by_hand():
     st.integers(0, 700),
     st.integers(1, 6),
 )
-def test_a_row_depends_on_its_lookback_alone(kinds, start, length, span):
+def test_a_row_depends_on_its_memory_alone(kinds, start, length, span):
     bars, chosen = trending(1400), inputs(*kinds, span=span)
     part = chosen.rows(bars[start : start + length])
     assert part.shape == (max(0, length - chosen.lookback + 1), len(set(chosen.names)))
-    assert (part == chosen.rows(bars)[start : start + len(part)]).all()
+    young = chosen.memory - chosen.lookback if start else 0
+    assert (part == chosen.rows(bars)[start : start + len(part)])[young:].all()
 
 
 @given(st.integers(0, 800), st.integers(1, 800), st.sampled_from([1e-9, 1.0, 1e9]))

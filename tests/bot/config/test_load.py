@@ -181,7 +181,7 @@ def test_a_word_for_a_section_keeps_that_sections_other_keys_in_either_order(wor
 @pytest.mark.parametrize(
     ("key", "words"),
     [
-        ("timeframe", "a feature has no `timeframe`"),
+        ("timeframe", "timeframe of 4s is shorter than the bars' 1h"),
         ("window", "a feature has no `window`"),
         ("bars", "at policy.bars"),
     ],

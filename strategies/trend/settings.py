@@ -1,0 +1,45 @@
+"""Defines the settings of the trend and carry rules."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from strategies.features.rows import Features
+from strategies.policy import PolicySettings
+from strategies.settings import Percent
+
+_RULES = {"kind": "trend", "periods": [8, 16, 32, 64]}, {"kind": "carry", "periods": [5, 60]}
+_DIRECTED = "trend", "returns", "breakout", "carry"
+
+
+class TrendSettings(PolicySettings):
+    kind: Literal["trend"] = "trend"
+    features: Features = Field(default=_RULES, validate_default=True)
+    """The [rules](policies.md#trend): any of `trend`, `returns`, `breakout` and `carry`."""
+    bars: Literal[1] = 1
+    """The rules read only the latest values."""
+    carry: Annotated[Percent, Field(ge=0, le=1)] = 0.4
+    """The weight of the carry rules, where a symbol's carry is known. The other rules share the rest."""
+    stop_atr: PositiveFloat | None = 10
+    """The stop's distance in ATR(100), where one symbol is traded without `sizing`; `null` for none."""
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    @property
+    def gives_forecasts(self) -> bool:
+        return True
+
+    @property
+    def has_stop(self) -> bool:
+        return self.stop_atr is not None
+
+    @field_validator("features")
+    @classmethod
+    def _say_a_direction(cls, features: Features) -> Features:
+        if other := next((feature.kind for feature in features if feature.kind not in _DIRECTED), None):
+            raise ValueError(
+                f"`{other}` is no rule; choose from {', '.join(_DIRECTED)}, or let the policy mlp learn from it"
+            )
+        return features
