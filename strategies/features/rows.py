@@ -238,5 +238,6 @@ class _Longer:
         bars = bars[1 - count - bars_within(self.inputs.memory, self.timeframe, self.longer) :]
         merged, closed = closed_bars(bars, self.timeframe, self.longer)
         rows = self.inputs.rows(merged[: closed[-1]], closed[-1] - closed[-count] + 1)
-        known: Float32s = np.hstack([self.inputs.centres, rows.T])
-        return known.take(closed[-count:] - closed[-1] + len(rows), axis=1, mode="clip")
+        known = np.hstack([self.inputs.centres, rows.T])
+        values: Float32s = known.take(closed[-count:] - closed[-1] + len(rows), axis=1, mode="clip")
+        return values
