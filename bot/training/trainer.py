@@ -76,7 +76,7 @@ class WarmUpResult(NamedTuple):
 def run_job(job: TrainingJob) -> tuple[Outcome, bool]:
     """Run a training, and say whether its model is clearly worse than the serving one."""
     limit = job.strategy.training.deadline / 2  # for a cluster, which leaves the rest for training here
-    if isinstance(outcome := _backend(job.strategy, limit).run(job), Model):
+    if isinstance(outcome := _backend(job.strategy, limit).run(job), Model) and (market := job.markets[0]):
         check_policy(job.strategy.policy, outcome.tensors, job.window.bars[0], market)
     return outcome, job.is_clearly_worse(outcome)
 

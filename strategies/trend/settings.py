@@ -1,0 +1,35 @@
+"""Defines the settings of the trend and carry rules."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from strategies.features.rows import Features
+from strategies.policy import ForecastSettings
+from strategies.settings import Percent
+
+_RULES = {"kind": "trend", "periods": [8, 16, 32, 64]}, {"kind": "carry", "periods": [5, 60]}
+_DIRECTED = "trend", "returns", "breakout", "carry"
+
+
+class TrendSettings(ForecastSettings):
+    kind: Literal["trend"] = "trend"
+    features: Features = Field(default=_RULES, validate_default=True)
+    """The [rules](policies.md#trend): any of `trend`, `returns`, `breakout` and `carry`."""
+    bars: Literal[1] = 1
+    """The rules read only the latest values."""
+    carry: Annotated[Percent, Field(ge=0, le=1)] = 0.4
+    """The weight of the carry rules, where a symbol's carry is known. The other rules share the rest."""
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    @field_validator("features")
+    @classmethod
+    def _say_a_direction(cls, features: Features) -> Features:
+        if other := next((feature.kind for feature in features if feature.kind not in _DIRECTED), None):
+            raise ValueError(
+                f"`{other}` is no rule; choose from {', '.join(_DIRECTED)}, or let the policy mlp learn from it"
+            )
+        return features
