@@ -1,5 +1,7 @@
 """Looks for the marks of prices that nobody could trade, and takes lone spikes out of bars."""
 
+import math
+
 import numpy as np
 
 from kernels.arrays import Bools, Floats, Integers, Records
@@ -7,6 +9,8 @@ from kernels.jit import cpu_kernel
 
 _BETS = 0.12, 0.3, 0.7  # a small one notices a faint symptom, and a large one a plain symptom soon
 _SUSPECT, _ALARM, _MOST = np.exp([3.0, 12.0, 16.0])  # e-values; the cap lets an alarm end once the bars are sound
+_MILD = 8  # the symptoms from here on are too faint to count alone, so each has a trading rule that must win too
+_MILD_BETS, _RULE_BET = (0.08, 0.15, 0.22), 0.12  # larger ones would take a real edge's luck for a symptom
 _RATE = 1 / 50
 _SPIKE = 5.0  # usual moves of the close
 
@@ -32,6 +36,21 @@ def _most_momentum(wicks: float) -> float:
 
 
 @cpu_kernel
+def _grown(wealth: float, gain: float) -> float:
+    return min(max(wealth * (1 + gain), 1.0), _MOST)
+
+
+@cpu_kernel
+def _held_to(wealth: float, rule: float) -> float:
+    """Return what a mild symptom's wealth counts for, given that of the rule that would profit from it.
+
+    Real bars show traces of these symptoms, which do no harm while they predict nothing. The power keeps the rule
+    ahead of the gate, which may be betting on a better one.
+    """
+    return min(wealth, rule * math.sqrt(rule))
+
+
+@cpu_kernel
 def watch_prices(
     bars: Records, costs: Floats, memory: Floats, e_values: Floats, alarms: Bools
 ) -> tuple[Integers, Bools, Bools]:
@@ -40,16 +59,27 @@ def watch_prices(
     Each symptom is a score whose mean is at most 0 on traded prices. A wealth that is bet on it never falls below 1,
     as in Page's CUSUM. Its alarm starts at `_ALARM`, and ends when the wealth is back at 1. `costs` are those of one
     fill. The last three arguments are state, and `strategies.market.tradeability` names their parts.
+
+    The mild symptoms rest on a symmetry. Playing a bar's ticks in reverse order keeps its body and swaps its wicks, so
+    under a drift of any size that lasts through the bar, either wick is as likely to be the longer one, whatever the
+    body and the bars before. Smoothing breaks that, since what it held back arrives at the start of the next bar.
     """
     found, suspect, undone = np.full(len(bars), -1), np.zeros(len(bars), np.bool_), np.zeros(len(bars), np.bool_)
-    before, last_move, last_tilt, last_lean, last_body, usual, wicks, momentum = memory
-    scores, doubt = np.zeros(len(alarms)), e_values.max() > _SUSPECT or alarms.any()
+    last, rules = memory[: _MILD - len(alarms)], memory[_MILD - len(alarms) :]
+    before, last_move, last_tilt, last_lean, last_body, last_skew, last_place, usual, wicks, momentum = last
+    scores, doubt = np.zeros(len(alarms)), e_values[:_MILD].max() > _SUSPECT or alarms.any()
+    for k in range(_MILD, len(alarms)):
+        doubt = doubt or _held_to(e_values[k].max(), rules[k - _MILD]) > _SUSPECT
     for t in range(len(bars)):
         first, high, low, close = bars[t]["open"], bars[t]["high"], bars[t]["low"], bars[t]["close"]
         move, body, span = close - (before or close), abs(close - first), high - low
         lean = high + low - first - close  # the upper wick less the lower
         is_lopsided, follows = abs(lean) > 1e-6 * span > 0, _likeness(move, last_move)
         tilt = lean / span if is_lopsided and low < first < high else 0.0  # old data often have an extreme for an open
+        skew = lean / max(span - body, abs(lean)) if is_lopsided else 0.0
+        rise, place = (
+            (_bounded((close - first) / span), _bounded((2 * close - high - low) / span)) if span else (0.0, 0.0)
+        )
         if usual:
             # What the open gives away to one who follows the last move, beyond what a fill costs.
             gift = np.sign(last_move) * (before - first) - costs[t]
@@ -61,13 +91,20 @@ def watch_prices(
             scores[5] = _bounded(last_lean * (close - first) / (2 * usual * usual)) - 0.03 * (momentum < 0.08 or doubt)
             back = (np.sign(last_move) * (first - close) - 2 * costs[t]) / abs(last_move)
             scores[6] = _bounded(back - 0.2) if abs(last_move) > _SPIKE / 2 * usual else -0.001
+            scores[7] = last_skew * rise - 0.1 if last_skew and not last_move else -0.001
+            scores[8] = last_place * skew - 0.01
+            scores[9] = last_skew * skew - 0.012
+            scores[10] = rise * skew - 0.09  # real bars overshoot and come back, which gives up to 0.06
+            for k, side in enumerate((last_place, _bounded(last_move / (1.5 * usual)), last_skew)):
+                rules[k] = _grown(rules[k], _RULE_BET * side * rise)
             undone[t] = abs(last_move) > _SPIKE * usual and move / last_move < -2 / 3
         suspect[t], doubt = doubt, False
         for k in range(len(scores) - 1, -1, -1):
-            most, score = 1.0, scores[k]
-            for bet in range(len(_BETS)):
-                e_values[k, bet] = wealth = min(max(e_values[k, bet] * (1 + _BETS[bet] * score), 1.0), _MOST)
+            most, score, bets = 1.0, scores[k], _BETS if k < _MILD else _MILD_BETS
+            for bet in range(len(bets)):
+                e_values[k, bet] = wealth = _grown(e_values[k, bet], bets[bet] * score)
                 most = max(most, wealth)
+            most = most if k < _MILD else _held_to(most, rules[k - _MILD])
             if most > _SUSPECT or alarms[k]:
                 alarms[k] = most >= _ALARM or (alarms[k] and most > 1)
                 found[t], doubt = k if alarms[k] else found[t], doubt or most > 1
@@ -76,7 +113,8 @@ def watch_prices(
         wicks += _RATE * ((1 - body / span if span else 0.0) - wicks) if span or move else 0.0
         momentum += _RATE / 2 * (follows - momentum)
         before, last_move, last_tilt, last_lean, last_body = close, move, tilt, lean, body
-    memory[:] = before, last_move, last_tilt, last_lean, last_body, usual, wicks, momentum
+        last_skew, last_place = skew, place
+    last[:] = before, last_move, last_tilt, last_lean, last_body, last_skew, last_place, usual, wicks, momentum
     return found, suspect, undone
 
 

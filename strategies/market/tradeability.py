@@ -1,10 +1,11 @@
 """Tells, bar by bar, whether prices are ones that somebody could have traded. Only those give evidence of an edge."""
 
+from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 import kernels
 from kernels.arrays import Bools, Floats, Integers
@@ -19,23 +20,42 @@ SYMPTOMS = (  # in the order of `kernels.screening.watch_prices`
     "each move repeats the one before more than a market's do, as in smoothed, averaged or stale prices",
     "the closes lag behind their own highs and lows, as stale or smoothed closes do",
     "large moves are taken back at once, as bad ticks are",
+    "a close that repeats the one before is made up for in the next bar, as a stale close is",
+    "what a bar foretells comes at the very start of the next, as in smoothed ticks or closes",
+    "each bar's longer wick is on the side of the last one's, as in mildly smoothed bars",
+    "the closes stop short of their moves and catch up in the next bar, as late or averaged closes do",
 )
-_MEMORY = "close", "move", "tilt", "lean", "body", "usual_move", "wicks", "momentum"
+_LAST_BAR = "close", "move", "tilt", "lean", "body", "skew", "place"
+_MEMORY = *_LAST_BAR, "usual_move", "wicks", "momentum", "place_rule", "move_rule", "skew_rule"
+_remembered = attrgetter(*_MEMORY)
 
 
 class PriceWatch(Stored):
-    """What the bars so far have shown. The first five keys describe the last one."""
+    """What the bars so far have shown. The first seven keys describe the last one."""
 
     close: float = 0
     move: float = 0
     lean: float = 0  # the upper wick less the lower
     tilt: float = 0  # that, as a share of the range
+    skew: float = 0  # and as a share of both wicks
     body: float = 0
+    place: float = 0  # of the close, from -1 at the low to 1 at the high
     usual_move: float = 0
     wicks: float = 0.5  # their mean share of a bar's range
     momentum: float = 0  # the mean likeness of one move to the next
+    # The wealths of three rules that follow the last bar, one for each of the last three symptoms.
+    place_rule: float = 1
+    move_rule: float = 1
+    skew_rule: float = 1
     e_values: list[list[float]] = Field(default_factory=lambda: [[1.0] * 3 for _ in SYMPTOMS])  # one for each bet
     alarms: list[bool] = Field(default_factory=lambda: [False] * len(SYMPTOMS))
+
+    @model_validator(mode="after")
+    def _with_every_symptom(self) -> Self:
+        """Start the symptoms that were not yet watched when this state was stored."""
+        self.e_values += [[1.0] * 3 for _ in SYMPTOMS[len(self.e_values) :]]
+        self.alarms += [False] * (len(SYMPTOMS) - len(self.alarms))
+        return self
 
     @property
     def symptom(self) -> str | None:
@@ -58,8 +78,8 @@ class Doubts(NamedTuple):
 
 def watch_prices(state: PriceWatch, bars: Bars, cost: Floats | float) -> Doubts:
     """Advance `state` over these bars. `cost` is what one fill pays, in price; an open may lag by that much."""
-    memory = np.array(attrgetter(*_MEMORY)(state), float)
-    e_values, alarms = np.array(state.e_values), np.array(state.alarms)
+    memory, alarms = np.array(_remembered(state), float), np.array(state.alarms, bool)
+    e_values = np.fromiter(chain.from_iterable(state.e_values), float).reshape(-1, 3)  # quicker than from nested lists
     found = kernels.screening.watch_prices(
         np.ascontiguousarray(bars), cost + np.zeros(len(bars)), memory, e_values, alarms
     )
