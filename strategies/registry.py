@@ -35,7 +35,7 @@ def build_policy(settings: PolicySettings) -> Policy:
 
         return FittedMlp(settings) if settings.method == "fit" else SearchedMlp(settings)
     if isinstance(settings, TrendSettings):
-        return TrendRules(settings)  # type: ignore[abstract]
+        return TrendRules(settings)
     return settings.build()
 
 
