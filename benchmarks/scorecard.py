@@ -20,7 +20,7 @@ RULES = {"mlp": (*GRADED, "wick", "breakout", "regime"), "habi": GRADED}
 def kept(result: Backtest, drift: Floats) -> float:
     trades, times = result.trades, np.ascontiguousarray(result.bars["time"])
     (opened, closed) = (times.searchsorted(trades[end]) for end in ("open_time", "close_time"))
-    size = trades["lots"] / result.market.lots
+    size = np.sign(trades["lots"])
     held = (np.bincount(opened, size, BARS) - np.bincount(closed, size, BARS)).cumsum()
     held += np.bincount(closed, size * np.isin(trades["reason"], (STOP, TAKE)) / 2, BARS)  # these end within a bar
     return share(held[WARM_UP:], np.abs(size).sum(), drift[WARM_UP:])

@@ -35,12 +35,15 @@ if TYPE_CHECKING:
     from kernels.records import TARGET as TARGET
     from strategies.features.rows import Features as Features
     from strategies.features.rows import Span as Span
+    from strategies.features.slow import deviations as deviations
     from strategies.market.bars import Bars as Bars
     from strategies.market.market import Market as Market
     from strategies.model import Model as Model
+    from strategies.outcomes import outcomes as outcomes
     from strategies.policy import Block as Block
     from strategies.policy import Failure as Failure
     from strategies.policy import Fit as Fit
+    from strategies.policy import ForecastSettings as ForecastSettings
     from strategies.policy import Policy as Policy
     from strategies.policy import PolicySettings as PolicySettings
     from strategies.policy import Tensors as Tensors

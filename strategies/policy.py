@@ -86,7 +86,7 @@ class Policy(Protocol):
 
     def targets(self, tensors: Tensors, block: Block) -> Records:
         """Return a `TARGET` for each of the block's rows."""
-        return np.zeros(len(block.rows), TARGET)
+        return np.empty(0, TARGET)
 
     def fit(self, blocks: Sequence[Block], seed: int, device: "Device") -> Fit | Failure:
         """Learn from one window of all symbols together. A policy that gives forecasts has this in place of `train`."""
@@ -94,7 +94,7 @@ class Policy(Protocol):
 
     def forecasts(self, tensors: Tensors, block: Block) -> Floats:
         """Return each row's expected return a bar, before costs, in deviations of one bar's return."""
-        return np.zeros(len(block.rows))
+        return np.empty(0)
 
     def fine_tune(self, tensors: Tensors, block: Block, seed: int, device: "Device") -> Fit | Failure:
         """Learn from a block that these tensors traded. Only a policy with a `fine_tune_every` is asked to."""

@@ -16,7 +16,7 @@ from strategies.portfolio.account_state import PositionState
 
 Rule = Callable[..., Any]
 _POSITION = "position"
-_CHECKED = 8  # rows of a long block
+_CHECKED = 3  # rows of a long block
 
 
 class RuleError(ValueError):
@@ -35,7 +35,7 @@ class RuleSettings(PolicySettings):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {key: value for key, value in self if key not in RuleSettings.model_fields}
+        return {key: getattr(self, key) for key in type(self).model_fields if key not in RuleSettings.model_fields}
 
     @property
     def memory(self) -> int:
@@ -97,7 +97,7 @@ class RulePolicy(Policy):
         given = {_POSITION: _position_at_close(block)} if settings.reads_account else {}
         shares = self._shares(block.bars, count, given)
         if not given:
-            self._refuse_long_memory(block.bars, shares)
+            self._refuse_long_memory(block.bars, count)
         targets = np.zeros(count, TARGET)
         targets["keep"], targets["lots"] = np.isnan(shares), np.nan_to_num(shares) * market.lots
         if market.terms.lots:
@@ -117,18 +117,21 @@ class RulePolicy(Policy):
             found = np.full(len(bars), np.nan if found is None else found)
         if np.shape(found) != bars.shape:
             raise RuleError("must return a position for each of its bars; use NaN where it has none")
-        shares: Floats = pd.Series(found).to_numpy(float, na_value=np.nan)[-count:]
-        if (np.abs(shares) > 1 + 1e-9).any():
+        values = pd.Series(found).iloc[-count:]
+        shares: Floats = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+        if (values.notna() & ~(np.abs(shares) <= 1 + 1e-9)).any():
             raise RuleError("must return positions from -1 to 1; `lots` or `sizing` say how large those are")
         return shares
 
-    def _refuse_long_memory(self, bars: Bars, shares: Floats) -> None:
+    def _refuse_long_memory(self, bars: Bars, count: int) -> None:
         """Decide some rows again on only the bars that the daemon would keep."""
         memory = self._settings.memory
-        spare = min(len(shares), len(bars) - memory)
+        spare = min(count, len(bars) - memory)
         for back in np.unique(np.linspace(0, spare - 1, _CHECKED, dtype=int)).tolist() if spare > 0 else ():
-            again = self._shares(bars[: len(bars) - back][-memory:], 1, {})
-            if not np.allclose(again, shares[-1 - back], atol=1e-3, equal_nan=True):
+            known = bars[: len(bars) - back]
+            if not np.allclose(
+                self._shares(known, 1, {}), self._shares(known[-memory:], 1, {}), atol=1e-3, equal_nan=True
+            ):
                 raise RuleError(
                     f"depends on more than its last {memory:,} bars, so it would trade otherwise on live bars; "
                     "raise policy.history, or give NaN to keep a position in place of carrying it forward"

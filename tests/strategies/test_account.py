@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from bot.engine.trade import trades_of
 from kernels.records import TARGET
-from strategies.market.bars import BAR
+from strategies.market.bars import BAR, with_columns
 from strategies.market.market import Market
 from strategies.portfolio.account import close_out, simulate
 from strategies.portfolio.account_state import AccountState
-from tests.helpers import at, fast_strategy, trending
+from tests.helpers import PRICES, at, fast_strategy, trending
 
 START, CALM = at("2024-01-10T09:00"), (100, 101, 99, 100)
 KEEP, FLAT = (True, 0, 0, 0), (False, 0, 0, 0)
@@ -123,3 +123,51 @@ def test_any_targets_give_trades_that_add_up_and_never_overlap(seed):
     assert profit[-1] == pytest.approx(trades["profit"].sum()) == account.realised
     assert (trades["open_time"][1:] >= trades["close_time"][:-1]).all()
     assert (np.diff(trades["open_time"]) > 0).all()
+
+
+def test_a_resize_trades_only_the_difference():
+    prices = [CALM, CALM, (110, 111, 109, 110), (120, 121, 119, 120), (90, 91, 89, 90)]
+    # One is bought at 100.2 and three at 110.2; then three are sold at 120 and one at 90.
+    assert run(prices, [hold(1), hold(4), hold(1), FLAT]) == [(1, 4, 4, 107.7, 112.5, 19.2, "signal")]
+
+
+def test_a_stop_closes_the_whole_of_a_resized_position():
+    trades = run([CALM, CALM, CALM, (100, 100, 90, 91)], [hold(1, stop=5), hold(3, stop=20), hold(2, stop=20)])
+    assert trades == [(1, 3, 3, 100.2, 96.8, -10.2, "stop")]
+
+
+def test_swap_falls_on_the_present_value():
+    prices = [CALM, CALM, (200,) * 4, (300,) * 4]
+    [trade] = run(prices, [hold(1)], hours_in=[0, 1, 24, 48], costs={"swap_long": "36.5%"})
+    assert trade[5] == round(300 - 100.2 - 0.001 * (3 * 200 + 300), 6)
+
+
+@pytest.mark.parametrize(
+    ("lots", "funding", "costs", "paid"),
+    [
+        (1, [0.5, 0.01, 0.02, 0.5], {}, 3),
+        (-1, [0.5, 0.01, 0.02, 0.5], {}, -3),
+        (1, [0.5, 0.01, 0.02, 0.5], {"swap_long": "36.5%"}, 3.2),
+        (1, [0.5, 0.01, np.nan, 0.5], {}, 1.03),  # the default swap, for the night before the bar that states none
+    ],
+)
+def test_funding_replaces_the_default_swap(lots, funding, costs, paid):
+    strategy = fast_strategy(symbol="BTCUSDT", timeframe="1d", costs={"commission": "0%", "spread": 0} | costs)
+    bars = np.array([(86_400 * day, *CALM, 1, 0) for day in range(4)], BAR)
+    targets = np.array([hold(lots), KEEP, FLAT, KEEP], TARGET)
+    traded = simulate(AccountState(), Market(strategy, 0.1, 100), with_columns(bars, {"funding": funding}), 0, targets)
+    assert -traded.profit[-1] == pytest.approx(paid) == traded.fills["swap"].sum() + traded.fills["funding"].sum()
+
+
+@pytest.mark.parametrize(("symbol", "capital"), [("COINUSDT", 10_000), ("EURJPY", 1e6), ("ETHBTC", 0.1)])
+def test_the_default_position_is_worth_the_capital_when_it_opens(symbol, capital):
+    bars = trending(300)
+    for name in PRICES:
+        bars[name] *= np.geomspace(1, 20, 300)
+    strategy = fast_strategy(symbol=symbol, lots=None, instrument={"lot_step": 1e-6})
+    market, targets = Market.observe(strategy, bars[:1]), np.zeros(300, TARGET)
+    targets["lots"] = market.lots * np.tile([1, -1, 0], 10).repeat(10)
+    traded = simulate(AccountState(), market, bars, 0, targets, default_size=True)
+    values = np.abs(traded.trades["lots"]) * traded.trades["open_price"] * strategy.contract.contract_size
+    assert (len(traded.trades), len(traded.fills)) == (20, 40)
+    assert values == pytest.approx(capital, rel=0.02)

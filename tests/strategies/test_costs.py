@@ -26,7 +26,7 @@ def profit(strategy, opened, closed, lots=1):
     start, prices = at("2024-01-08"), (opened, opened, closed)
     bars = np.array([(start + 86_400 * day, *[price] * 4, 1, 0) for day, price in enumerate(prices)], BAR)
     targets = np.array([(False, lots, 0, 0), (False, 0, 0, 0), (False, 0, 0, 0)], TARGET)
-    return simulate(AccountState(), Market.observe(strategy, bars), bars, 0, targets)[1][-1]
+    return simulate(AccountState(), Market.observe(strategy, bars), bars, 0, targets).profit[-1]
 
 
 @pytest.mark.parametrize("symbol", ["GOLD", "AAPL", "WIF-USD", "mEURUSD"])

@@ -109,7 +109,7 @@ def test_the_simulator_and_the_virtual_account_agree_on_any_action(device, seed,
         account = AccountState(position=position, target={"keep": True})
         equity = simulate_account(
             account, block.market, bars[first : first + 25], int(bars["time"][first - 1]), targets
-        )[1]
+        ).profit
         expected = np.diff(equity) @ 0.5 ** np.arange(24) / unit_at(env, t) - 0.5 * order.keep
         assert simulated == pytest.approx(expected, abs=1e-4)
 
@@ -157,7 +157,7 @@ def test_it_learns_a_trend_and_sees_the_account_that_the_engine_keeps(device):
     replay = roll_out(strategy.policy, model.tensors, block_of(strategy, bars[4000:]))
     assert result.profit[-1] > 500
     assert replay.states.balances[-1] == result.trades["profit"][result.trades["reason"] != 4].cumsum()[-1]
-    assert (result.targets["stop"][result.targets["lots"] != 0] > 0).all()
+    assert (result.symbols[0].targets["stop"][result.symbols[0].targets["lots"] != 0] > 0).all()
 
 
 def test_online_study_changes_the_model_between_trainings_without_making_it_younger(device):

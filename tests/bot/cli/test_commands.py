@@ -58,7 +58,7 @@ def test_a_frozen_model_brings_its_settings_and_its_training_bars_are_called_in_
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ((), "there are 1,500 bars, and 10,002 are needed"),
+        (("--set", "training.window=10000"), "there are 1,500 bars, and 10,002 are needed"),
         (("--set", "training.evry=5d"), "`every`"),
         (("--set", "every"), "KEY=VALUE"),
         (("--preset", "modern"), "classic"),

@@ -64,7 +64,7 @@ def test_a_real_account_waits_for_the_next_entry_and_goes_flat_when_the_gate_shu
     gate[opened[first] : closed[last] - 1] = (
         True  # it opens inside one trade, and shuts on the signal that ends another
     )
-    profit = gated_profit(result.market, bars, result.targets, result.trades, gate)
+    profit = gated_profit(result.market, bars, result.symbols[0].targets, result.trades, gate)
     assert not profit[: closed[first]].any()
     assert profit[closed[last] :] == pytest.approx(result.trades["profit"][first + 1 : last + 1].sum())
 

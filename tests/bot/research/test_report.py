@@ -31,7 +31,7 @@ def test_the_costs_are_what_the_same_trades_would_have_earned_for_free():
     summary, trades, bars = summarise(result, "UTC"), result.trades, result.bars
     opened, closed = (bars[bars["time"].searchsorted(trades[end])] for end in ("open_time", "close_time"))
     moves = np.where(trades["reason"] == 4, closed["close"], closed["open"]) - opened["open"]
-    assert min(summary["costs"].values()) > 0
+    assert [cost for cost, paid in summary["costs"].items() if not paid > 0] == ["funding"]
     assert summary["net_profit"] + sum(summary["costs"].values()) == pytest.approx(moves @ trades["lots"] * 100_000)
 
 
