@@ -14,6 +14,7 @@ SUITES = (
     "reading",
     "frozen",
     "scaling",
+    "portfolios",
     "stand",
     "kohonen",
     "dataset",

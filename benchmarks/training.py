@@ -14,6 +14,7 @@ from kernels.device import Device
 from strategies.market.market import Market
 from strategies.mlp.search import scoring_data
 from strategies.policy import Window
+from strategies.portfolio.panel import Panel
 
 
 def run(device: Device, file: Path | None) -> None:
@@ -23,7 +24,9 @@ def run(device: Device, file: Path | None) -> None:
     market, length = Market.observe(strategy, bars[: strategy.policy.lookback]), strategy.training.window
     ends = np.linspace(length - 1, len(bars) - 1, count).astype(int).tolist()
     spans = [(end + 1 - length, end + 1) for end in ends]
-    seconds, models = timed(lambda: list(train(strategy, market, bars, spans, device)), repeats=3)
+    seconds, models = timed(
+        lambda: list(train(strategy, [market], Panel.single(strategy.symbol, bars), spans, device)), repeats=3
+    )
     scores = [model.provenance.score for model in models]
 
     rows = jax_search.rows_of(scoring_data(strategy.policy, bars, [Window(*span, 0) for span in spans], market)[0])

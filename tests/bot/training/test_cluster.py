@@ -17,6 +17,7 @@ from bot.training import backends, dask_client
 from bot.training.backends import backend_for
 from bot.training.dask_client import ClusterError, connected
 from kernels.device import open_device
+from strategies.portfolio.panel import Panel
 from tests.bot.training.dask_processes import Dask
 from tests.helpers import ROOT, fast_keys, fast_strategy, market_of, same, trending, write_bars
 from tests.servers import Daemon, command, eventually, habibot
@@ -38,7 +39,9 @@ class HeldSettings(RidgeSettings):
 
 def device_of(site, strategy):
     bars = trending(500)
-    return next(site.train(strategy, market_of(strategy, bars), bars, [(0, 500)])).provenance.device
+    return next(
+        site.train(strategy, [market_of(strategy, bars)], Panel.single(strategy.symbol, bars), [(0, 500)])
+    ).provenance.device
 
 
 def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(tmp_path):
