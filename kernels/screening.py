@@ -11,7 +11,7 @@ _BETS = 0.12, 0.3, 0.7  # a small one notices a faint symptom, and a large one a
 _SUSPECT, _ALARM, _MOST = np.exp([3.0, 12.0, 16.0])  # e-values; the cap lets an alarm end once the bars are sound
 _MILD = 8  # the symptoms from here on are too faint to count alone, so each has a trading rule that must win too
 _MILD_BETS, _RULE_BET = (0.08, 0.15, 0.22), 0.12  # larger ones would take a real edge's luck for a symptom
-_RATE = 1 / 50
+_RATE, _TRAIL_RATE = 1 / 50, 0.3
 _SPIKE = 5.0  # usual moves of the close
 
 
@@ -57,16 +57,18 @@ def watch_prices(
     """Return each bar's symptom under alarm or -1, whether one was suspected before it, and whether it undoes a spike.
 
     Each symptom is a score whose mean is at most 0 on traded prices. A wealth that is bet on it never falls below 1,
-    as in Page's CUSUM. Its alarm starts at `_ALARM`, and ends when the wealth is back at 1. `costs` are those of one
-    fill. The last three arguments are state, and `strategies.market.tradeability` names their parts.
+    as in Page's CUSUM. Its alarm starts at `_ALARM`, and ends when the wealth is back at 1, or at `_SUSPECT` for
+    a mild one. `costs` are those of one fill. The last three arguments are state, and `strategies.market.tradeability`
+    names their parts.
 
     The mild symptoms rest on a symmetry. Playing a bar's ticks in reverse order keeps its body and swaps its wicks, so
     under a drift of any size that lasts through the bar, either wick is as likely to be the longer one, whatever the
     body and the bars before. Smoothing breaks that, since what it held back arrives at the start of the next bar.
     """
     found, suspect, undone = np.full(len(bars), -1), np.zeros(len(bars), np.bool_), np.zeros(len(bars), np.bool_)
-    last, rules = memory[: _MILD - len(alarms)], memory[_MILD - len(alarms) :]
-    before, last_move, last_tilt, last_lean, last_body, last_skew, last_place, usual, wicks, momentum = last
+    last, means, rules = memory[:7], memory[7:13], memory[13:]
+    before, last_move, last_tilt, last_lean, last_body, last_skew, last_place = last
+    usual, wicks, momentum, usual_skew, older_skews, older_moves = means
     scores, doubt = np.zeros(len(alarms)), e_values[:_MILD].max() > _SUSPECT or alarms.any()
     for k in range(_MILD, len(alarms)):
         doubt = doubt or _held_to(e_values[k].max(), rules[k - _MILD]) > _SUSPECT
@@ -76,10 +78,9 @@ def watch_prices(
         lean = high + low - first - close  # the upper wick less the lower
         is_lopsided, follows = abs(lean) > 1e-6 * span > 0, _likeness(move, last_move)
         tilt = lean / span if is_lopsided and low < first < high else 0.0  # old data often have an extreme for an open
-        skew = lean / max(span - body, abs(lean)) if is_lopsided else 0.0
-        rise, place = (
-            (_bounded((close - first) / span), _bounded((2 * close - high - low) / span)) if span else (0.0, 0.0)
-        )
+        skew = lean / max(span - body, abs(lean)) if is_lopsided else 0.0  # short wicks tell as much as long ones
+        rise = _bounded((close - first) / span) if span else 0.0
+        place = _bounded((2 * close - high - low) / span) if span else 0.0
         if usual:
             # What the open gives away to one who follows the last move, beyond what a fill costs.
             gift = np.sign(last_move) * (before - first) - costs[t]
@@ -93,10 +94,15 @@ def watch_prices(
             scores[6] = _bounded(back - 0.2) if abs(last_move) > _SPIKE / 2 * usual else -0.001
             scores[7] = last_skew * rise - 0.1 if last_skew and not last_move else -0.001
             scores[8] = last_place * skew - 0.01
-            scores[9] = last_skew * skew - 0.012
+            scores[9] = 0.1 if span and wicks < 0.05 else last_skew * skew - 0.012  # only wicks can vouch for a move
             scores[10] = rise * skew - 0.09  # real bars overshoot and come back, which gives up to 0.06
-            for k, side in enumerate((last_place, _bounded(last_move / (1.5 * usual)), last_skew)):
+            scores[11] = _bounded(2 * older_skews) * skew - 0.012
+            scores[12] = 0.075 - 3 * (abs(place) > 0.92) if is_lopsided else -0.01  # real closes: 1 in 25 or more
+            pace, trend = _bounded(last_move / (1.5 * usual)), _bounded(2 * older_moves)
+            for k, side in enumerate((last_place, pace, last_skew, trend, _bounded(trend + pace / 2))):
                 rules[k] = _grown(rules[k], _RULE_BET * side * rise)
+            older_skews += _TRAIL_RATE * (last_skew - older_skews)
+            older_moves += _TRAIL_RATE * (pace - older_moves)
             undone[t] = abs(last_move) > _SPIKE * usual and move / last_move < -2 / 3
         suspect[t], doubt = doubt, False
         for k in range(len(scores) - 1, -1, -1):
@@ -106,15 +112,19 @@ def watch_prices(
                 most = max(most, wealth)
             most = most if k < _MILD else _held_to(most, rules[k - _MILD])
             if most > _SUSPECT or alarms[k]:
-                alarms[k] = most >= _ALARM or (alarms[k] and most > 1)
-                found[t], doubt = k if alarms[k] else found[t], doubt or most > 1
+                end = 1.0 if k < _MILD else _SUSPECT  # small bets take too long to lose all that they won
+                alarms[k] = most >= _ALARM or (alarms[k] and most > end)
+                found[t], doubt = k if alarms[k] else found[t], doubt or most > end
         if move:
             usual = usual + _RATE * (min(abs(move), _SPIKE * usual) - usual) if usual else abs(move)
         wicks += _RATE * ((1 - body / span if span else 0.0) - wicks) if span or move else 0.0
         momentum += _RATE / 2 * (follows - momentum)
         before, last_move, last_tilt, last_lean, last_body = close, move, tilt, lean, body
-        last_skew, last_place = skew, place
-    last[:] = before, last_move, last_tilt, last_lean, last_body, last_skew, last_place, usual, wicks, momentum
+        # A feed whose wicks always lean one way, as when its highs are asks, repeats nothing by that.
+        last_skew, last_place = skew - usual_skew if is_lopsided else 0.0, place
+        usual_skew += _RATE / 4 * (skew - usual_skew)
+    last[:] = before, last_move, last_tilt, last_lean, last_body, last_skew, last_place
+    means[:] = usual, wicks, momentum, usual_skew, older_skews, older_moves
     return found, suspect, undone
 
 

@@ -22,11 +22,14 @@ SYMPTOMS = (  # in the order of `kernels.screening.watch_prices`
     "large moves are taken back at once, as bad ticks are",
     "a close that repeats the one before is made up for in the next bar, as a stale close is",
     "what a bar foretells comes at the very start of the next, as in smoothed ticks or closes",
-    "each bar's longer wick is on the side of the last one's, as in mildly smoothed bars",
+    "moves repeat, and the wicks do too or are missing, as in mildly smoothed bars",
     "the closes stop short of their moves and catch up in the next bar, as late or averaged closes do",
+    "each bar's longer wick is on the side of earlier ones', as in bars blended with a moving mean",
+    "moves go on, yet no close comes near its high or low, as in bars blended with earlier ones",
 )
 _LAST_BAR = "close", "move", "tilt", "lean", "body", "skew", "place"
-_MEMORY = *_LAST_BAR, "usual_move", "wicks", "momentum", "place_rule", "move_rule", "skew_rule"
+_MEANS = "usual_move", "wicks", "momentum", "usual_skew", "older_skews", "older_moves"
+_MEMORY = *_LAST_BAR, *_MEANS, "place_rule", "move_rule", "skew_rule", "older_moves_rule", "all_moves_rule"
 _remembered = attrgetter(*_MEMORY)
 
 
@@ -37,16 +40,21 @@ class PriceWatch(Stored):
     move: float = 0
     lean: float = 0  # the upper wick less the lower
     tilt: float = 0  # that, as a share of the range
-    skew: float = 0  # and as a share of both wicks
+    skew: float = 0  # and as a share of both wicks, less what is usual
     body: float = 0
     place: float = 0  # of the close, from -1 at the low to 1 at the high
     usual_move: float = 0
     wicks: float = 0.5  # their mean share of a bar's range
     momentum: float = 0  # the mean likeness of one move to the next
-    # The wealths of three rules that follow the last bar, one for each of the last three symptoms.
+    usual_skew: float = 0
+    older_skews: float = 0  # the mean of the few bars before the last
+    older_moves: float = 0
+    # The wealths of rules that trade on what they are named after, one for each of the last five symptoms.
     place_rule: float = 1
     move_rule: float = 1
     skew_rule: float = 1
+    older_moves_rule: float = 1
+    all_moves_rule: float = 1
     e_values: list[list[float]] = Field(default_factory=lambda: [[1.0] * 3 for _ in SYMPTOMS])  # one for each bet
     alarms: list[bool] = Field(default_factory=lambda: [False] * len(SYMPTOMS))
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.untradeable import FLAWS, flawed, opens
+from benchmarks.markets import generate
+from benchmarks.untradeable import FLAWS, MILD, WALKS, bars_of, flawed, opens
 from bot.engine.engine import Engine
 from bot.engine.snapshot import gate_block_reason
 from bot.engine.state import EngineState, Gate, PaperResults
@@ -13,7 +14,7 @@ from kernels import indicators
 from kernels.device import open_device
 from strategies.drift import drift_score
 from strategies.features.rows import Scaling
-from strategies.market.tradeability import PriceWatch, watch_prices
+from strategies.market.tradeability import SYMPTOMS, PriceWatch, watch_prices
 from tests.helpers import PRICES, fast_strategy, fitting, habi, model_of, models_of, same, scaled, trending
 
 BARS = trending(2500)
@@ -80,6 +81,60 @@ def test_the_watch_does_not_depend_on_blocks_or_restarts_and_its_alarm_ends():
     for part in np.array_split(bars, 37):
         watch_prices(pieces := PriceWatch.model_validate_json(pieces.model_dump_json()), part, 2e-5)
     assert (pieces, found[100], found[-1]) == (whole, True, False)
+
+
+@pytest.mark.parametrize("flaw", ["closes, EMA at 0.8", "bars, EMA at 0.9", "ticks, EMA of 1/4"])
+def test_the_gate_stays_shut_on_mild_smoothing_that_the_learner_has_time_to_find(flaw):
+    assert not any(opens(flaw, seed, 6000, 1000, open_device("cpu")) for seed in range(4))
+
+
+@pytest.mark.parametrize("flaw", MILD)
+def test_mild_smoothing_gives_little_evidence(flaw):
+    for walk in WALKS:
+        assert watch_prices(PriceWatch(), flawed(flaw, 1, 6000, walk), 0).suspect[3000:].mean() > 0.9
+
+
+@pytest.mark.parametrize("ticks", [4, 12, 200])
+def test_a_drift_that_ticks_trade_through_keeps_its_evidence(ticks):
+    steps = np.random.default_rng(ticks).normal(0, 3e-4 / np.sqrt(ticks), (20_000, ticks))
+    steps[1:] += 0.15 * steps[:-1].mean(axis=1, keepdims=True)
+    doubts = watch_prices(PriceWatch(), bars_of(1.1 + steps.cumsum().reshape(steps.shape)), 0)
+    assert (doubts.suspect.mean() < 0.15, doubts.untradeable.any()) == (True, False)
+
+
+def test_planted_momentum_keeps_its_evidence():
+    doubts = watch_prices(PriceWatch(), generate("momentum", 1, 8000)[0], 0)
+    assert (doubts.suspect.mean() < 0.15, doubts.untradeable.any()) == (True, False)
+
+
+def test_wicks_that_always_lean_one_way_are_no_mild_symptom():
+    bars, state = trending(6000), PriceWatch()
+    bars["high"] += 5e-5  # as when the highs are asks
+    watch_prices(state, bars, 0)
+    assert not any(state.alarms[8:])
+
+
+def test_a_mild_symptom_that_predicts_nothing_withholds_little():
+    bars, state = flawed("none", 1, 20_000), PriceWatch()
+    bars["high"], bars["low"] = bars["high"] + 3e-5, bars["low"] - 3e-5  # as when the closes are mid prices
+    doubts = watch_prices(state, bars, 0)
+    assert max(state.e_values[12]) > 1e6
+    assert (doubts.suspect.mean() < 0.2, doubts.untradeable.any()) == (True, False)
+
+
+@pytest.mark.parametrize("flaw", ["ticks, EMA of 1/4", "bars, an echo", "closes, some stale"])
+def test_doubts_of_mild_smoothing_do_not_depend_on_blocks_or_restarts(flaw):
+    bars, whole, pieces, parts = flawed(flaw, 1, 2000), PriceWatch(), PriceWatch(), []
+    for part in np.array_split(bars, 500):
+        parts.append(watch_prices(pieces := PriceWatch.model_validate_json(pieces.model_dump_json()), part, 0))
+    assert same(np.hstack(parts), np.array(watch_prices(whole, bars, 0)))
+    assert pieces == whole
+
+
+def test_a_watch_stored_with_fewer_symptoms_keeps_them_and_starts_the_rest():
+    state = PriceWatch.model_validate({"close": 1.1, "e_values": [[9e5] * 3] * 7, "alarms": [True] + [False] * 6})
+    assert state.e_values == [[9e5] * 3] * 7 + [[1.0] * 3] * (len(SYMPTOMS) - 7)
+    assert watch_prices(state, flawed("none", 1, 2), 0).symptoms.tolist() == [0, 0]
 
 
 def test_a_feed_that_turns_untradeable_stops_a_proven_strategy():
