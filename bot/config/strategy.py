@@ -121,7 +121,7 @@ class StrategySettings(MarketSettings):
     """Size positions [by risk](portfolios.md#sizing). It is the default for several symbols without `lots`."""
     policy: AnyPolicy = Field(default="mlp", validate_default=True)
     """`mlp`, `habi`, `trend`, or the Python file of [your own](python.md)."""
-    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings, validate_default=True)
     relevance: RelevanceSettings = Field(default_factory=RelevanceSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
     live: bool = False
@@ -220,6 +220,17 @@ class StrategySettings(MarketSettings):
     @classmethod
     def _knows_the_timeframe(cls, policy: AnyPolicy, info: ValidationInfo) -> AnyPolicy:
         return policy.for_timeframe(info.data.get("timeframe"))
+
+    @field_validator("training")
+    @classmethod
+    def _leaves_room_for_longer_bars(cls, training: TrainingSettings, info: ValidationInfo) -> TrainingSettings:
+        """Lengthen the default window by the warm-up of features on a longer timeframe, which could fill it alone."""
+        policy = info.data.get("policy")
+        if "window" in training.model_fields_set or not (policy and policy.inputs.timeframe):
+            return training
+        longer = training.model_copy(update={"window": training.window + policy.lookback})
+        longer.model_fields_set.remove("window")
+        return longer
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:

@@ -122,9 +122,10 @@ class ModelLifecycle:
         lineage, schedule = self._lineage, self._schedule
         seen, last_bar = self._state.bars, self._state.last_bar
         assert last_bar is not None
-        self._challenger = account = None  # a challenger may be left from a training that was called off
+        self._challenger = account = traded = None  # a challenger may be left from a training that was called off
         if reason == "study" and lineage.online_segment:
-            length, held_out = seen - lineage.online_segment.start + self._strategy.policy.lookback - 1, 0
+            traded = seen - lineage.online_segment.start
+            length, held_out = min(traded + self._strategy.policy.memory - 1, seen), 0
             account = lineage.online_segment.account
         else:
             with_holdout = with_holdout and self.model is not None and reason != "change"
@@ -134,7 +135,13 @@ class ModelLifecycle:
             lineage.next_refit = schedule.next_refit(seen, lineage.regime_start)
         handover = seen - 1 + self._strategy.training.delay
         lineage.pending = TrainingRun(
-            reason=reason, last_bar=last_bar, length=length, held_out=held_out, handover=handover, account=account
+            reason=reason,
+            last_bar=last_bar,
+            length=length,
+            held_out=held_out,
+            handover=handover,
+            account=account,
+            traded=traded,
         )
 
     def _hand_over(self, run: TrainingRun) -> None:

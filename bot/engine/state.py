@@ -25,6 +25,7 @@ class TrainingRun(Stored):
     held_out: int  # the window's last bars, on which its model is compared with the serving one
     handover: int  # the number of bars seen before the first one that its model may decide
     account: AccountState | None = None  # for fine-tuning: as it stood before the window
+    traded: int | None = None  # for fine-tuning: the window's last bars, to which the rest only lead up
     model: str | None = None
     failure: str | None = None
     refused: bool = False  # its model did clearly worse on the held-out bars

@@ -53,7 +53,7 @@ class TrainingJob(NamedTuple):
         if serving is None or request.account is None or markets[0] is None:
             return next(train(strategy, markets, window, [(0, len(window) - request.held_out)], device))
         bars = despiked(window.bars[0])
-        block = Block(bars, strategy.policy.rows(bars), markets[0], request.account)
+        block = Block(bars, strategy.policy.rows(bars, request.traded), markets[0], request.account)
         fit = policy_for(strategy.policy).fine_tune(serving.tensors, block, _seed(strategy, request.last_bar), device)
         if isinstance(fit, Failure):
             return fit

@@ -82,7 +82,8 @@ def run_job(job: TrainingJob) -> tuple[Outcome, bool]:
 
 
 def warm_up_bars(strategy: StrategySettings) -> Bars:
-    return synthetic_bars(strategy.policy.lookback + MIN_ROWS, timeframe=60, end=10**9)
+    timeframe = strategy.policy.inputs.timeframe or 60  # a feature with a longer one needs enough of its own bars
+    return synthetic_bars(strategy.policy.lookback + MIN_ROWS, timeframe, end=10**9)
 
 
 def warm_up_training(strategy: StrategySettings) -> WarmUpResult:

@@ -21,9 +21,9 @@ class TrendRules(Policy):
     def forecasts(self, tensors: Tensors, block: Block) -> Floats:
         """Scale the rules by the root of the bar's length, so that they claim the same yearly Sharpe ratio on any."""
         days = min(block.market.terms.timeframe / DAY, _TRADING_WEEK)
-        return _EDGE * math.sqrt(days) * self.rules(block.rows)
+        return _EDGE * math.sqrt(days) * self._rules(block.rows)
 
-    def rules(self, rows: Float32s) -> Floats:
+    def _rules(self, rows: Float32s) -> Floats:
         """Return the blend of trend and carry, from -2 to 2. Where there is only one of the two, it has all weight."""
         trend, carry = _mean(rows.T[~self._is_carry]), _mean(rows.T[self._is_carry])
         weight = 1.0 if self._is_carry.all() else self._carry * (carry != 0)
