@@ -1,5 +1,9 @@
 """Formats tables and users' text for the terminal."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +23,24 @@ def plain(value: object) -> str:
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey, which files and venues may send."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Format a line of CSV. Text that a spreadsheet would run as a formula starts with an apostrophe."""
+    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(map(escape_formula, cells))
+    return line.getvalue()
+
+
+def escape_formula(cell: object) -> object:
+    """Quote text that a spreadsheet would run as a formula. A plain number keeps its sign."""
+    risky = isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) and not re.fullmatch(r"[-+][0-9.]+%?", cell)
+    return f"'{cell}" if risky else cell
+
+
+def listing(names: Iterable[object], most: int = 10) -> str:
+    """Join the first few of the user's names for a message, and count the rest."""
+    texts = [printable(str(name)) for name in names]
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def excerpt(value: object) -> str:

@@ -8,13 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 from bot import model_files
-from bot.config.strategy import StrategySettings
 from bot.errors import UserError
-from bot.files import BarFile
+from bot.files.market_data import MarketData
+from bot.research.period import Period
 from bot.research.resolve import StrategyArgs
 from bot.research.workflows import Result, model_source, run_backtest, train_once
 from bot.training.backends import backend_for
-from habibot.history import History, Source, resolve_source
+from habibot.history import History
+from habibot.sources import Source, Sources, resolve_source
 from strategies.model import Model
 
 File: TypeAlias = str | PathLike[str]
@@ -22,12 +23,14 @@ File: TypeAlias = str | PathLike[str]
 
 def read_bars(source: Source, *, config: File | None = None, strategy: str | None = None, **keys: Any) -> History:
     """Read and check bars. The keys that matter here are `symbol`, `timezone` and `file`."""
-    settings, file = _resolve(source, config, strategy, keys)
-    return History.of(file, settings)
+    data = _resolve(source, config, strategy, keys)
+    if data.strategy.is_portfolio:
+        raise UserError("a History holds one symbol; read each alone, or give them all to backtest or train")
+    return History.of(data.files[data.strategy.symbol], data.strategy)
 
 
 def train(
-    source: Source,
+    source: Sources,
     *,
     until: date | str | None = None,
     config: File | None = None,
@@ -39,25 +42,31 @@ def train(
         moment = None if until is None else datetime.fromisoformat(str(until))
     except ValueError:
         raise UserError('until: write a time such as "2025-01-01" or "2025-01-01T12:00"') from None
-    settings, file = _resolve(source, config, strategy, keys | {"model": None})
-    return train_once(settings, file, backend_for(settings, warnings.warn), moment)[0]
+    data = _resolve(source, config, strategy, keys | {"model": None})
+    return train_once(data, backend_for(data.strategy, warnings.warn), moment)[0]
 
 
 def backtest(
-    source: Source,
+    source: Sources,
     *,
     model: Model | File | None = None,
+    start: date | str | None = None,
+    end: date | str | None = None,
     config: File | None = None,
     strategy: str | None = None,
     **keys: Any,
 ) -> Result:
-    """Walk forward through the bars, retraining as the daemon would, or trading a frozen `model`."""
+    """Walk forward through the bars, retraining as the daemon would, or trading a frozen `model`.
+
+    It trades from `start` to `end`, which are included. Earlier bars are only learned from.
+    """
+    period = Period.of(start, end, ("start", "end"))
     with TemporaryDirectory() as folder:
         if isinstance(model, Model):  # its settings are taken over and its fingerprint is checked as a file's are
             save_model(model, path := Path(folder, model.name))
             model = path
-        settings, file = _resolve(source, config, strategy, keys | ({"model": model} if model else {}))
-        return run_backtest(settings, file, model_source(settings, warnings.warn))
+        data = _resolve(source, config, strategy, keys | ({"model": model} if model else {}))
+        return run_backtest(data, model_source(data.strategy, warnings.warn), period, warnings.warn)
 
 
 def save_model(model: Model, path: File) -> None:
@@ -69,8 +78,9 @@ def load_model(path: File) -> Model:
     return model_files.load_model(Path(path))
 
 
-def _resolve(
-    source: Source, config: File | None, name: str | None, keys: dict[str, Any]
-) -> tuple[StrategySettings, BarFile]:
+def _resolve(source: Sources, config: File | None, name: str | None, keys: dict[str, Any]) -> MarketData:
     keys = {key: str(value) if isinstance(value, PathLike) else value for key, value in keys.items()}
-    return resolve_source(source, StrategyArgs(Path(config) if config else None, name).to_keys(keys))
+    data = resolve_source(source, StrategyArgs(Path(config) if config else None, name), keys)
+    for note in data.notes:
+        warnings.warn(note, stacklevel=3)
+    return data

@@ -11,6 +11,11 @@ from typer import Argument, Option
 DEFAULT_CONFIG = Path("habibot.yaml")
 
 BarsFile = Annotated[Path, Argument(metavar="FILE", help="A file of bars.", show_default=False)]
+BarsPaths = Annotated[
+    list[Path], Argument(metavar="PATH...", help="A file of bars, or several, or their folder.", show_default=False)
+]
+From = Annotated[str | None, Option("--from", metavar="DATE", help="Trade from here, in UTC; earlier bars only teach.")]
+To = Annotated[str | None, Option("--to", metavar="DATE", help="Stop after this day or time, in UTC.")]
 ConfigFile = Annotated[Path, Option("--config", "-c", metavar="CFG", help="The config file.")]
 OptionalConfig = Annotated[
     Path | None, Option("--config", "-c", metavar="CFG", help="Take the strategy from a config.")
@@ -19,7 +24,7 @@ StrategyName = Annotated[str | None, Option(metavar="NAME", help="Which strategy
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a strategy's key, such as training.every=5d.")
 ]
-Symbol = Annotated[str | None, Option(metavar="NAME", help="What the bars are of. By default, from the file's name.")]
+Symbol = Annotated[str | None, Option(metavar="NAME", help="What the bars are of, or which of a folder's to trade.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Command = Callable[..., None]

@@ -62,6 +62,7 @@ def replay(
     from bot.feeds.replay import Replay
     from bot.files import refuse_future
     from bot.research.resolve import StrategyArgs, resolve_strategy
+    from strategies.market.bars import plain
 
     logs.configure()
     if (feed := load_config(config).feed).kind != "mqtt":
@@ -70,7 +71,7 @@ def replay(
     refuse_future(file, read.bars, read.timeframe)
     stream = Stream(settings.symbol, settings.timeframe)
     with progress_bar("Replaying", len(read.bars)) as progress:
-        publisher = Replay(read.charged(settings), stream, rate, progress, settings.contract.point)
+        publisher = Replay(plain(read.charged(settings)), stream, rate, progress, settings.contract.point)
         asyncio.run(publisher.run(feed))
     skipped = f"; the daemon was already past {publisher.skipped:,} more" if publisher.skipped else ""
     print(f"Replayed {len(read.bars) - (publisher.skipped or 0):,} bars on {stream.topic('bars')}{skipped}")

@@ -72,7 +72,7 @@ def strategy_keys(path: Path, name: str | None) -> dict[str, Any]:
     strategy = config.strategies[name]
     keys = dict(document.data["strategies"][name])
     # Make its paths absolute: they are relative to the config, but the keys merged over them are not.
-    keys |= {key: str(file) for key in ("model", "history") if (file := getattr(strategy, key))}
+    keys |= {key: str(file) for key in ("model", "history", "instruments") if (file := getattr(strategy, key))}
     if cluster := strategy.training.cluster:
         keys["training"] = keys["training"] | {"cluster": cluster.model_dump()}
     if code := policy_file(policy := keys.get("policy")):

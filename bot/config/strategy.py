@@ -55,7 +55,7 @@ class GateSettings(Switch):
     """Paper trades on fresh bars that [the gate](relevance.md#the-evidence-gate) also needs before real orders."""
 
 
-Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker"]
+Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker", "funding", "carry"]
 
 
 class FileSettings(Settings):

@@ -1,6 +1,7 @@
 """Writes the clean format: `time,open,high,low,close,volume,spread`, with opening times in UTC.
 
-Spreads are in points. Where the prices would suggest another point to a reader, a last column `point` states it.
+Further columns follow. Spreads are in points. Where the prices would suggest another point to a reader, a last column
+`point` states it.
 """
 
 from pathlib import Path
@@ -15,7 +16,8 @@ from bot.errors import UserError
 from bot.files.errors import FileError
 from bot.files.spreads import convert_spreads
 from bot.files.table import to_arrow
-from strategies.market.bars import COLUMNS, Bars
+from bot.text import csv_line
+from strategies.market.bars import COLUMNS, Bars, further_columns
 from strategies.market.instrument import Instrument
 from strategies.market.points import guess_point, in_points, point_for
 
@@ -30,7 +32,7 @@ def write_bars(path: Path, bars: Bars, instrument: Instrument = Instrument()) ->
     stated |= bool(instrument.point and len(bars)) and guess_point(bars, instrument) != point  # costs count in it too
     try:
         with pa.output_stream(path) as out:
-            out.write(HEADER_WITH_POINT if stated else HEADER)
+            out.write(csv_line([*COLUMNS, *further_columns(bars), *["point"] * stated]).encode())
             write_rows(out, bars, point, stated)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error}") from None
@@ -53,6 +55,9 @@ def needs_point(bars: Bars, point: float, instrument: Instrument) -> bool:
 def write_rows(out: BinaryIO, bars: Bars, point: float, state_point: bool) -> None:
     bars = in_points(bars, point)
     columns = {name: to_arrow(bars[name]) for name in COLUMNS}
+    for name in further_columns(bars):
+        values = to_arrow(bars[name])
+        columns[name] = pc.if_else(pc.is_nan(values), pa.nulls(len(bars), pa.float64()), values)
     if state_point:
         columns["point"] = to_arrow(np.full(len(bars), point))
     times = columns["time"].cast(pa.timestamp("s")).cast(pa.string())

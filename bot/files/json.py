@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sized
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +102,7 @@ def _tables(node: Any, keys: tuple[str, ...]) -> Iterator[_JsonTable]:
 def _from_records(records: list[dict[str, Any]], keys: tuple[str, ...]) -> _JsonTable:
     if any(isinstance(value, dict) for value in records[0].values()):
         records = [dict(_flat(record, "")) for record in records]
-    names = list(dict.fromkeys(name for record in records[:SAMPLE] for name in record))
+    names = list(dict.fromkeys(chain.from_iterable(records)))
     _require_filled(records, len(names))
     return _JsonTable(keys, names, [[record.get(name) for record in records] for name in names])
 

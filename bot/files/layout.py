@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from bot.config.strategy import FileSettings
 from bot.files.dates import is_dated
 from bot.files.errors import FileError, choose_ticker, option, quoted
-from bot.files.names import CLOCK_PARTS, DAY_PARTS, PRICES, is_named, part_of, role_of, words
+from bot.files.further import RATES, find_further
+from bot.files.names import CLOCK_PARTS, DAY_PARTS, PRICES, is_named, part_of, resembles_price, role_of, words
 from bot.files.numbers import is_number, to_float
 from bot.files.table import Row, Table
 from bot.files.timestamps import is_clock
@@ -26,6 +27,7 @@ class ColumnLayout(NamedTuple):
     header: Row  # empty for a column without a name
     at_close: bool  # the header calls the times those of the bars' ends
     ticker: str | None  # as a row above the bars or the user names it
+    further: dict[str, int]
 
     def label(self, index: int) -> str:
         return self.header[index] or f"column {index + 1}"
@@ -38,22 +40,27 @@ class ColumnLayout(NamedTuple):
         return option("columns", ",".join(placed.get(index, "-") for index in range(max(placed) + 1)))
 
 
-def find_layout(table: Table, settings: FileSettings) -> ColumnLayout:
+def find_layout(table: Table, settings: FileSettings, wanted: Sequence[str] = ()) -> ColumnLayout:
+    """Find the bars' columns, with the rates that the file has and the further columns that are `wanted`."""
     if len(table.sample[0]) > _MAX_COLUMNS:
         raise FileError(f"it has over {_MAX_COLUMNS:,} columns; export one instrument, with a bar in each row")
     columns = list(zip(*table.sample, strict=True))
     header = (_aligned(_header(table.above, len(columns)), table.sample[0]) + [""] * len(columns))[: len(columns)]
     stated = {str(role): _index(name, header) for role, name in settings.columns.items()}
+    rates = {name: stated.pop(name) for name in RATES if name in stated}
     roles = {role: index for role, index in stated.items() if index is not None}
     ticker, foreign = _ticker_row(table.above, settings.ticker)
-    named = _by_name(table, header, foreign | set(roles.values()), ticker)
+    further = find_further(header, wanted, rates, foreign | set(roles.values()))
+    # A policy may also read a column that has a role, such as a count of ticks.
+    apart = {index for name, index in further.items() if name in RATES or resembles_price(header[index])}
+    named = _by_name(table, header, foreign | apart | set(roles.values()), ticker)
     if "date" not in roles and "time" in roles and not all(map(is_clock, columns[roles["time"]][:5])):
         roles["date"] = roles.pop("time")
     elif "date" not in roles or "time" not in stated:
         times = _times(columns, header, named, roles)
         roles = (times if stated.keys() & {"date", "time"} else _with_parts(columns, header, times)) | roles
     if not any(header):
-        roles = _by_position(columns, roles) | roles
+        roles = _by_position(columns, roles | further) | roles
     chosen = any(stated.get(role) is not None for role in PRICES)  # prices that the user names are read as they are
 
     for role in (*PRICES, "volume", "spread", "ticker", "zone", "closed", "ask open", "ask close"):
@@ -76,7 +83,8 @@ def find_layout(table: Table, settings: FileSettings) -> ColumnLayout:
     elif close is not None and named["close"] and "open" not in stated and is_named(header[close], "adj close"):
         roles |= {"adj close": close, "close": named["close"][0][1]}  # the rest of the bar has to follow that close
     if not roles.keys() & {*PRICES, "volume"} and "close" not in stated:
-        free = [at for at, cells in enumerate(columns) if at not in roles.values() and any(map(is_number, cells))]
+        used = {*roles.values(), *further.values()}
+        free = [at for at, cells in enumerate(columns) if at not in used and any(map(is_number, cells))]
         roles |= {"close": free[0]} if len(free) == 1 else {}  # a lone series is often named after its instrument
 
     needed = ("close",) if roles.keys() & set(PRICES) == {"close"} else PRICES
@@ -91,7 +99,8 @@ def find_layout(table: Table, settings: FileSettings) -> ColumnLayout:
             f"four prices or a close, and ticks are not read; name the columns in their order with "
             f"{_COLUMNS_OPTION}{closes}"
         )
-    return ColumnLayout(roles, header, any(index == roles["date"] for _, index in named["close time"]), ticker)
+    at_close = any(index == roles["date"] for _, index in named["close time"])
+    return ColumnLayout(roles, header, at_close, ticker, further)
 
 
 def _ticker_row(above: list[Row], wanted: str | None) -> tuple[str | None, set[int]]:

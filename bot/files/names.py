@@ -69,6 +69,11 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", bare.replace("ı", "i"))
 
 
+def folded(name: str) -> str:
+    """Return a name's letters and digits, by which BRK.B and brk-b are the same."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
 _NAMES = {name: (role, rank) for role, names in _ROLES.items() for rank, name in enumerate(words(names))}
 _PART_OF = {name: part for part, names in _PARTS.items() for name in words(names)}
 _MONTH_OF = {name: month for month, names in enumerate(_MONTHS, 1) for name in words(names)}
@@ -103,6 +108,12 @@ def role_of(header: str) -> tuple[str, int] | None:
 
 def is_named(header: str, role: str) -> bool:
     return (role_of(header) or [None])[0] == role
+
+
+def resembles_price(header: str) -> bool:
+    """Tell whether a price's name is only part of this header, as in high_yield."""
+    role, rank = role_of(header) or ("", 0)
+    return role in PRICES and rank >= _LOOSE
 
 
 def part_of(header: str) -> str | None:

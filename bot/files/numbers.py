@@ -11,11 +11,11 @@ from bot.files.errors import FileError, option, quoted
 from bot.files.table import Column, distinct, filter_rows, matches, to_numpy
 from kernels.arrays import Bools, Floats
 
-_SPACES = " \t\u00a0\u202f\u2009"
-_GROUPING = f"{_SPACES}'\u2019"
+SPACES = " \t\u00a0\u202f\u2009"
+_GROUPING = f"{SPACES}'\u2019"
 _CURRENCIES = "$€£¥₹₽₩"
 _MULTIPLES = {"[Kk]": "e3", "M": "e6", "B": "e9", "万": "e4", "[亿億]": "e8"}
-_NO_VALUE = rf"(?i)^[{_SPACES}]*(|-+|—|\.|null|none|nan|#?n/?a)[{_SPACES}]*$"
+NO_VALUE = rf"(?i)^[{SPACES}]*(|-+|—|\.|null|none|nan|#?n/?a)[{SPACES}]*$"
 FRACTIONS = "32nds"  # stands for the decimal mark of prices that are written in fractions
 # Whole points, and then eighths, or 32nds with or without a digit for the eighths of one.
 _FRACTION = re.compile(r"([0-9]{1,9})['\u2019-](?:([0-7])|([0-2][0-9]|3[01])([0-35-8+]?))")
@@ -24,7 +24,7 @@ _EIGHTHS = {"": 0, "+": 4} | {str(eighths * 10 // 8): eighths for eighths in ran
 
 def _pattern(decimal: str) -> str:
     """Return a regular expression for a number, which both Python and Arrow understand."""
-    group, around = f"[{_GROUPING}{'.' if decimal == ',' else ','}]", f"[{_SPACES}{_CURRENCIES}]*"
+    group, around = f"[{_GROUPING}{'.' if decimal == ',' else ','}]", f"[{SPACES}{_CURRENCIES}]*"
     whole = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
     scale = f"([eE][-+]?[0-9]{{1,3}}| ?({'|'.join(_MULTIPLES)}))?"
     return f"^{around}[-+]?({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+){scale}{around}$"
@@ -35,6 +35,22 @@ _PATTERNS = {mark: re.compile(_pattern(mark)) for mark in ".,"}
 
 def is_number(cell: str) -> bool:
     return any(pattern.match(cell) for pattern in _PATTERNS.values()) or bool(_FRACTION.fullmatch(cell))
+
+
+def readings(cell: str) -> list[str]:
+    """Return the decimal marks under which the cell is a number."""
+    return [mark for mark, pattern in _PATTERNS.items() if pattern.match(cell)]
+
+
+def plain_number(cell: str, decimal: str) -> str:
+    """Respell a number so that `float` takes it."""
+    for pattern, plain in _respellings(decimal).items():
+        cell = re.sub(pattern, plain, cell)
+    return cell
+
+
+def _respellings(decimal: str) -> dict[str, str]:
+    return {f"[{_GROUPING}{_CURRENCIES}{'.' if decimal == ',' else ','}]": "", ",": "."} | _MULTIPLES
 
 
 def to_float(cell: str) -> float:
@@ -85,7 +101,7 @@ def _parse_fractions(column: Column) -> tuple[Floats, Bools]:
         if match and (match[3] or not in_32nds):
             part = (int(match[3]) + _EIGHTHS[match[4]] / 8) / 32 if in_32nds else int(match[2]) / 8
             values[at] = int(match[1]) + part
-    wrong = np.isnan(values) & [not re.match(_NO_VALUE, text) for text in texts]
+    wrong = np.isnan(values) & [not re.match(NO_VALUE, text) for text in texts]
     return values[which], wrong[which]
 
 
@@ -98,11 +114,10 @@ def parse_numbers(column: Column, decimal: str) -> tuple[Floats, Bools]:
         return _parse_fractions(column)
     column = column.cast(pa.string())
     readable = matches(column, _PATTERNS[decimal].pattern)
-    wrong[~readable] = matches(others := filter_rows(column, ~readable), ".") & ~matches(others, _NO_VALUE)
+    wrong[~readable] = matches(others := filter_rows(column, ~readable), ".") & ~matches(others, NO_VALUE)
     text = filter_rows(column, readable)
-    marks = {f"[{_GROUPING}{_CURRENCIES}{'.' if decimal == ',' else ','}]": "", ",": "."}
     if matches(text, "[^0-9.]" if decimal == "." else "[^0-9]").any():
-        for pattern, plain in (marks | _MULTIPLES).items():
+        for pattern, plain in _respellings(decimal).items():
             if matches(text, pattern).any():
                 text = pc.replace_substring_regex(text, pattern, plain)
     values = np.full(len(column), np.nan)

@@ -2,19 +2,20 @@
 
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
 from bot.config.strategy import FileSettings
 from bot.errors import UserError
 from bot.files.columnar import KINDS, columnar_table
 from bot.files.delimited import delimited_table
 from bot.files.errors import FileError, option, quoted, reported
+from bot.files.further import check_funding
 from bot.files.json import is_json, json_table
 from bot.files.layout import ColumnLayout, find_layout
 from bot.files.names import CLOCK_PARTS, DAY_PARTS, PRICES, is_named
@@ -25,19 +26,16 @@ from bot.files.series import to_series
 from bot.files.spreads import SpreadTerms, convert_spreads, read_spreads, traded_point
 from bot.files.table import Cells, Table, distinct
 from bot.files.timestamps import Timestamps, join_parts, parse_timestamps
-from bot.files.unpack import require_size, unpack
-from bot.files.values import NUMBERS, adjust, parse_values, select_ticker, to_bars
-from strategies.market.bars import Bars, clock_slack, iso
+from bot.files.unpack import decoded, require_size, unpack
+from bot.files.values import NUMBERS, adjust, further_values, parse_values, select_ticker, to_bars
+from strategies.market.bars import Bars, clock_slack, iso, with_columns
 from strategies.market.instrument import Instrument, guess_instrument
+from strategies.market.market import FUNDING
 from strategies.market.narrowest import with_usual_spreads
 from strategies.market.settings import MarketSettings
 from strategies.market.zones import zone
 from strategies.settings import duration_text
 
-# Unicode and the code pages of Windows. A header is too short to tell them from a hundred rarer ones.
-# Only with ASCII among them does the library prefer valid UTF-8 to the rest.
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_CODE_PAGES = ["gb18030", *(f"cp{page}" for page in (866, 874, 932, 949, 950, *range(1250, 1259)))]
 _MARKS = {"dot": ".", "comma": ",", FRACTIONS: FRACTIONS}
 _WRAPPER = re.compile(rb"\s*(```\w*|~~~\w*|[\w.$]+\()")
 _COMMENTS = re.compile(rb"(?s)(?:\s*+(?:(?://|#)[^\n]*+|/\*.*?\*/))++")
@@ -66,19 +64,25 @@ def read_bars(
     timeframe: int | None = None,
     settings: FileSettings | None = None,
     instrument: Instrument | None = None,
+    columns: Sequence[str] = (),
+    content: memoryview | None = None,
 ) -> BarFile:
-    """Read a file of `timeframe` bars. `timezone` applies to times that name none, or to all with `ignore_zone`."""
+    """Read a file of `timeframe` bars. `timezone` applies to times that name none, or to all with `ignore_zone`.
+
+    `columns` are the further columns that it must have. Where its `content` is given, `path` only names it.
+    """
     settings = settings or FileSettings()
     with reported(path):
-        table = _open(path, settings.ticker)
+        table = _open(unpack(path) if content is None else content, settings.ticker)
     with reported(path, table.unit):
-        layout = find_layout(table, settings)
+        layout = find_layout(table, settings, columns)
         decimal = _decimal(table, layout, settings)
         facts = {"format": table.kind, **_columns(layout), "prices": _prices(layout)}
         facts["decimal"] = next(name for name, mark in _MARKS.items() if mark == decimal)
         cells, ticker = select_ticker(_load(table, layout, "," if decimal == "," else "."), layout)
         del table  # it holds the whole file
         cells, values = parse_values(cells, layout, decimal)
+        further = further_values(cells, layout, decimal)
         pa.default_memory_pool().release_unused()  # each step frees much that the next cannot reuse
         stamps = _timestamps(cells, layout, timezone, settings)
         lines, skipped = cells.lines, cells.skipped
@@ -93,13 +97,16 @@ def read_bars(
             convert_spreads(bars, "price", instrument._replace(point=spreads.point))  # the point stays as traded
         elif "traded close" in values:
             spreads = spreads._replace(point=traded_point(values["traded close"], instrument))
-        del values
+        bars = with_columns(bars, further) if further else bars
+        del values, further
 
         stamped = settings.stamped or ("close" if layout.at_close else "open")
         expected = None if settings.resample else timeframe
         series = to_series(
             bars, stamps, lines, stamps.zone or timezone, stamped == "close", expected, settings.resample
         )
+        if FUNDING in layout.further:
+            check_funding(series.bars, series.lines, series.timeframe, layout.label(layout.further[FUNDING]))
         facts |= {"stamped": stamped, "order": series.order, "skipped_rows": skipped}
         facts |= {"duplicates": series.duplicates, "widened": widened, "skipped_longer": series.left_out}
         series, screened = screen(series, settings)
@@ -122,13 +129,10 @@ def refuse_future(path: Path, bars: Bars, timeframe: int) -> None:
         raise UserError(f"{path}: the bar of {iso(bars['time'][-1])} has not closed yet; check the file's time zone")
 
 
-def _open(path: Path, ticker: str | None) -> Table:
-    data = unpack(path)
+def _open(data: memoryview, ticker: str | None) -> Table:
     if bytes(data[:4]) in KINDS:
         return columnar_table(data)
-    if (text := from_bytes(bytes(data), cp_isolation=_UNICODE + _CODE_PAGES).best()) is None:
-        raise FileError("it is not text, Parquet or Feather; export the bars as CSV in UTF-8")
-    data = memoryview(text.output())
+    data, code_page = decoded(data)
     if re.fullmatch(rb"\s*", data):
         raise FileError("it is empty; export it again")
     if (wrapper := _WRAPPER.match(data)) and is_json(data[wrapper.end() :]):
@@ -136,7 +140,7 @@ def _open(path: Path, ticker: str | None) -> Table:
     if (comments := _COMMENTS.match(data)) and is_json(data[comments.end() :]):
         raise FileError("its JSON starts with a comment, which JSON does not allow; remove that")
     table = json_table(data, ticker) if is_json(data) else delimited_table(data)
-    return table._replace(code_page=text.encoding if text.encoding in _CODE_PAGES else None)
+    return table._replace(code_page=code_page)
 
 
 def _decimal(table: Table, layout: ColumnLayout, settings: FileSettings) -> str:
@@ -148,9 +152,9 @@ def _decimal(table: Table, layout: ColumnLayout, settings: FileSettings) -> str:
 
 
 def _load(table: Table, layout: ColumnLayout, decimal: str) -> Cells:
-    numbers = {index for role, index in layout.roles.items() if role in NUMBERS}
+    numbers = {index for role, index in layout.roles.items() if role in NUMBERS} | {*layout.further.values()}
     plain = {index for index in numbers if is_plain((row[index] for row in table.sample), decimal)}
-    texts = {index for role, index in layout.roles.items() if role not in NUMBERS or index not in plain}
+    texts = {index for role, index in layout.roles.items() if role not in NUMBERS} | (numbers - plain)
     cells = table.load(texts, plain, decimal)
     require_size(rows=len(cells.lines))
     return cells
@@ -160,7 +164,9 @@ def _columns(layout: ColumnLayout) -> dict[str, Any]:
     columns = {role: layout.label(index) for role, index in layout.roles.items()}
     if "time" not in columns and "year" not in columns:
         columns = {"time": columns.pop("date")} | columns
-    unused = [layout.label(index) for index in range(len(layout.header)) if index not in layout.roles.values()]
+    columns |= {name: layout.label(index) for name, index in layout.further.items()}
+    used = {*layout.roles.values(), *layout.further.values()}
+    unused = [layout.label(index) for index in range(len(layout.header)) if index not in used]
     return {"columns": columns, "unused": unused}
 
 

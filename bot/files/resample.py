@@ -3,6 +3,7 @@
 import numpy as np
 
 from bot.files.errors import FileError, option
+from bot.files.further import merge_further
 from bot.files.series import BarSeries, first_reading
 from strategies.market.bars import iso, whole_gap
 from strategies.market.zones import zone
@@ -38,6 +39,7 @@ def resample(series: BarSeries, timeframe: int, timezone: str) -> BarSeries:
     longer["low"] = np.minimum.reduceat(bars["low"], starts)
     longer["close"] = bars["close"][np.append(starts[1:], len(bars)) - 1]
     longer["volume"] = np.add.reduceat(bars["volume"], starts)
+    merge_further(bars, starts, longer)
     end = times[-1] + timeframe - into[-1]
     if by_zone:
         end = first_reading(slots[-1:] + timeframe, timezone)[0]

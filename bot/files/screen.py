@@ -10,9 +10,11 @@ import numpy as np
 from bot.config.jumps import Ruling, ruling
 from bot.config.strategy import FileSettings
 from bot.files.errors import FileError, option
+from bot.files.further import sum_funding
 from bot.files.series import BarSeries
 from kernels.arrays import Bools, Integers
-from strategies.market.bars import COLUMNS, Bars, iso
+from strategies.market.bars import COLUMNS, Bars, further_columns, iso, plain
+from strategies.market.market import FUNDING
 from strategies.market.screening import (
     FEWEST,
     PERIOD,
@@ -76,7 +78,11 @@ def _time(series: BarSeries, row: int) -> int:
 def _only(series: BarSeries, kept: Bools) -> BarSeries:
     if kept.all():
         return series
-    return series._replace(bars=series.bars[kept], offsets=series.offsets[kept], lines=series.lines[kept])
+    bars = series.bars[kept]
+    if FUNDING in further_columns(bars) and len(rows := np.flatnonzero(kept)):
+        # What was settled in a bar that is left out is paid in the next.
+        bars[FUNDING] = sum_funding(series.bars[: rows[-1] + 1], np.append(rows[0], rows[:-1] + 1))
+    return series._replace(bars=bars, offsets=series.offsets[kept], lines=series.lines[kept])
 
 
 def _filler(bars: Bars, timeframe: int) -> Bools:
@@ -190,7 +196,7 @@ def _refusal(series: BarSeries, row: int, jump: Jump, end: int | None, given: Ru
 
 
 def _require_traded(series: BarSeries) -> None:
-    bars, lines = series.bars[-_MOST_TO_WATCH:], series.lines[-_MOST_TO_WATCH:]  # the engine will watch them all
+    bars, lines = plain(series.bars[-_MOST_TO_WATCH:]), series.lines[-_MOST_TO_WATCH:]  # the engine watches all
     if len(bars) < _LEAST_TO_WATCH:
         return
     # Trades that bounce between the bid and the ask make the opens lag too, but that is a cost.

@@ -188,7 +188,9 @@ def _unique_rows(bars: Bars, lines: Integers) -> Integers:
     rows = np.argsort(bars["time"], kind="stable")
     repeats = np.flatnonzero(np.diff(bars["time"][rows]) == 0)
     earlier, later = rows[repeats], rows[repeats + 1]
-    if (differ := bars[earlier] != bars[later]).any():
+    pairs = [(bars[name][earlier], bars[name][later]) for name in bars.dtype.names or ()]
+    differ = np.logical_or.reduce([(one != other) & ~(np.isnan(one) & np.isnan(other)) for one, other in pairs])
+    if differ.any():
         if differ.sum() > max(1, len(bars) / 10) and _are_flat(bars):
             raise FileError(_TICKS)
         pair = earlier[differ.argmax()], later[differ.argmax()]

@@ -1,4 +1,4 @@
-"""Reads a file's bytes and decompresses them. The first bytes tell the compression, not the file's name."""
+"""Reads a file's bytes, decompresses and decodes them. The first bytes tell the compression, not the name."""
 
 import bz2
 import gzip
@@ -12,11 +12,16 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from charset_normalizer import from_bytes
 
 from bot.files.errors import FileError
 
 MAX_BYTES, MAX_ROWS = 4 * 2**30, 50_000_000  # ten years of one-minute bars: 5.3 million rows, and about 350 MB
 _BLOCK, _RATIO_SAMPLE, _MAX_RATIO = 2**22, 2**26, 2000
+# Unicode and the code pages of Windows. A header is too short to tell them from a hundred rarer ones.
+# Only with ASCII among them does the library prefer valid UTF-8 to the rest.
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_CODE_PAGES = ["gb18030", *(f"cp{page}" for page in (866, 874, 932, 949, 950, *range(1250, 1259)))]
 
 
 def require_size(size: float = 0, rows: int = 0) -> None:
@@ -37,6 +42,13 @@ def unpack(path: Path) -> memoryview:
     except (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or f"it cannot be unpacked ({error}); fetch it again"
         raise FileError(cause) from None
+
+
+def decoded(data: memoryview) -> tuple[memoryview, str | None]:
+    """Return the text in UTF-8, and the code page that was guessed if it was not Unicode."""
+    if (text := from_bytes(bytes(data), cp_isolation=_UNICODE + _CODE_PAGES).best()) is None:
+        raise FileError("it is not text, Parquet or Feather; export it as CSV in UTF-8")
+    return memoryview(text.output()), text.encoding if text.encoding in _CODE_PAGES else None
 
 
 def _drain(stream: IO[bytes], file: IO[bytes], size: int) -> memoryview:

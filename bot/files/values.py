@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from bot.files.errors import FileError, choose_ticker, option, quoted, require
+from bot.files.further import parse_further
 from bot.files.layout import CLOSES_OPTION, ColumnLayout
 from bot.files.names import PRICES
 from bot.files.numbers import FRACTIONS, parse_numbers
@@ -51,9 +52,17 @@ def parse_values(cells: Cells, layout: ColumnLayout, decimal: str) -> tuple[Cell
             raise FileError(f"{cause}; {fix}", int(cells.lines[row]))
     if not wanted.any():
         raise FileError("it holds no bars: no row has prices")
-    texts = {index: cells.columns[index] for role, index in layout.roles.items() if role not in roles}
+    others = [*(index for role, index in layout.roles.items() if role not in roles), *layout.further.values()]
+    texts = {index: cells.columns[index] for index in others}
     cells = Cells(texts, cells.lines, cells.skipped + int((~wanted).sum())).only(wanted)
     return cells, values if wanted.all() else {role: column[wanted] for role, column in values.items()}
+
+
+def further_values(cells: Cells, layout: ColumnLayout, decimal: str) -> dict[str, Floats]:
+    return {
+        name: parse_further(name, layout.label(index), cells.columns[index], cells.lines, decimal)
+        for name, index in layout.further.items()
+    }
 
 
 def _is_bar(cells: Cells, layout: ColumnLayout, values: dict[str, Floats], wrong: dict[str, Bools]) -> Bools:

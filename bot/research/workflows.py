@@ -11,17 +11,20 @@ from bot.config.strategy import StrategySettings
 from bot.engine.plugins import check_policy
 from bot.engine.trade import Trade, csv_lines, trades_of
 from bot.errors import UserError
-from bot.files import BarFile
+from bot.files.market_data import MarketData
 from bot.model_files import load_model_for
 from bot.research.backtest import Backtest, backtest, require_bars
+from bot.research.period import WHOLE, Period
 from bot.research.summary import format_summary, summarise
+from bot.text import listing
 from bot.training.backends import TrainingBackend, backend_for
 from kernels.arrays import Floats
-from strategies.market.bars import seconds
+from strategies.market.bars import iso, seconds
 from strategies.market.implied import with_implied_spreads
 from strategies.market.market import Market
 from strategies.model import Model
 from strategies.policy import Failure
+from strategies.portfolio.panel import Panel
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +46,9 @@ class Result:
         with Path(path).open("w", encoding="utf-8") as out:
             out.writelines(csv_lines(self.trades))
 
+    def write_fills(self, path: str | PathLike[str]) -> None:
+        raise UserError("the engine keeps no fills yet")
+
     def write_report(self, path: str | PathLike[str]) -> None:
         from bot.research.report.page import render_report
 
@@ -58,21 +64,48 @@ def model_source(strategy: StrategySettings, notify: Callable[[str], None]) -> T
 
 
 def run_backtest(
-    strategy: StrategySettings,
-    file: BarFile,
-    source: TrainingBackend | Model,
-    progress: Callable[[int], None] = lambda _: None,
+    data: MarketData,
+    source: TrainingBackend | Model | None,
+    period: Period = WHOLE,
+    notify: Callable[[str], None] = lambda _: None,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
-    details = backtest(strategy, file.charged(strategy), source, progress)
-    return Result(summarise(details, file.timezone), details)
+    """Backtest the period. `progress` takes the share that is done."""
+    panel = data.panel(period.end)
+    _check_period(data, panel, period, notify)
+    details = _bridge(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
+    summary = summarise(details, data.timezone)
+    summary["assumptions"] |= data.assumed
+    return Result(summary, details)
 
 
-def train_once(
-    strategy: StrategySettings, file: BarFile, backend: TrainingBackend, until: datetime | None
-) -> tuple[Model, Market]:
-    """Train one model on the last window of bars before `until`."""
-    bars = with_implied_spreads(file.charged(strategy), strategy)
-    bars = bars[bars["time"] < seconds(until)] if until else bars
+def _bridge(strategy: StrategySettings, panel: Panel, source: Any, progress: Any, start: int | None) -> Backtest:
+    """Stands in until the engine takes panels; then call `backtest` itself."""
+    if "start" in backtest.__code__.co_varnames:
+        return backtest(strategy, panel, source, progress, start=start)  # type: ignore[arg-type,call-arg]
+    return backtest(strategy, panel.bars[0], source, progress)
+
+
+def _check_period(data: MarketData, panel: Panel, period: Period, notify: Callable[[str], None]) -> None:
+    """Refuse a period without bars, and name the symbols that cannot be traded in it."""
+    lookback, start = data.strategy.policy.lookback, period.start
+    inside = [len(bars) and (start is None or bars["time"][-1] >= start) for bars in panel.bars]
+    if not any(inside) and period != WHOLE:
+        whole = data.panel().times
+        raise UserError(f"no bar lies in that period: they run from {iso(whole[0])} to {iso(whole[-1])}")
+    if not data.strategy.is_portfolio:
+        return
+    if outside := [symbol for symbol, has_bars in zip(panel.symbols, inside, strict=True) if not has_bars]:
+        notify(f"Not traded, as they have no bars in that period: {listing(outside)}")
+    counts = zip(panel.symbols, map(len, panel.bars), strict=True)
+    if short := [symbol for symbol, count in counts if count <= lookback and symbol not in outside]:
+        notify(f"Not traded, as a decision and its fill take {lookback + 1:,} bars: {listing(short)}")
+
+
+def train_once(data: MarketData, backend: TrainingBackend, until: datetime | None) -> tuple[Model, dict[str, Any]]:
+    """Train one model on the last window of bars before `until`. Return it, and what was assumed."""
+    strategy = data.strategy
+    bars = with_implied_spreads(data.panel(seconds(until) if until else None).bars[0], strategy)
     window = strategy.training.window
     require_bars(bars, window, "to train; bring more, or lower training.window")
     market = Market.observe(strategy, bars[: strategy.policy.lookback])
@@ -80,4 +113,4 @@ def train_once(
     if isinstance(outcome, Failure):
         raise UserError(f"the training failed: {outcome.reason}")
     check_policy(strategy.policy, outcome.tensors, bars, market)
-    return outcome, market
+    return outcome, market.assumptions() | {"timezone": data.timezone, **data.assumed}

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernels.arrays import Floats
 from kernels.spreads import WINDOWS, cell_sums, implied_shares
-from strategies.market.bars import BAR, Bars
+from strategies.market.bars import BAR, Bars, plain
 from strategies.market.settings import MarketSettings
 
 _CELL = 64  # bar lengths
@@ -21,7 +21,7 @@ def with_implied_spreads(bars: Bars, terms: MarketSettings) -> Bars:
     if bars["spread"].all() or terms.costs.spread == 0:
         return bars
     starts = _cell_starts(bars, terms.timeframe)
-    shares = implied_shares(cell_sums(np.ascontiguousarray(bars), starts[:-1]), 0)
+    shares = implied_shares(cell_sums(plain(bars), starts[:-1]), 0)
     if not (shares := _worth_charging(shares, terms)).any():
         return bars
     bars = bars.copy()

@@ -14,9 +14,12 @@ from bot.config.load import nested
 from bot.config.strategy import FileSettings, StrategySettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
+from bot.files.folder import list_files
+from bot.files.market_data import MarketData
 from bot.model_files import load_model_for
 from bot.release import release
-from bot.research.resolve import StrategyArgs, provisional_strategy, resolve_keys
+from bot.research.period import WHOLE, Period
+from bot.research.resolve import StrategyArgs, resolve_data, without_terms
 from strategies.market.instrument import Instrument
 from strategies.model import Model
 from strategies.plugins import code_digest
@@ -30,13 +33,18 @@ class Trial(NamedTuple):
 
     path: Path
     point: dict[str, str]  # its value of each grid key, as text
-    strategy: StrategySettings
-    file: BarFile
+    data: MarketData
+    period: Period
     frozen: Model | None
     cache_key: str  # changes with anything that could change the result
 
+    @property
+    def strategy(self) -> StrategySettings:
+        return self.data.strategy
 
-def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs) -> list[Trial]:
+
+def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs, period: Period = WHOLE) -> list[Trial]:
+    """Make a trial of each point of the grid on each path. A folder is one portfolio."""
     axes = parse_grid(grid)
     paths = list(dict.fromkeys(paths))
     if (count := len(paths) * math.prod(map(len, axes.values()))) > MAX_TRIALS:
@@ -45,21 +53,23 @@ def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs)
     for values in product(*axes.values()):
         point = {key: _format_value(value) for key, value in zip(axes, values, strict=True)}
         with _errors_at(point):
-            keys = args.to_keys(reduce(merged, map(nested, axes, values), {}))
-            clusters.add(provisional_strategy(paths[0], keys).training.cluster)
+            keys: dict[str, Any] = reduce(merged, map(nested, axes, values), {})
+            clusters.add(without_terms(args.to_keys(keys))[0].training.cluster)
         points.append((point, keys))
     if len(clusters) > 1:
         raise UserError("a sweep runs on one cluster; take training.cluster out of the grid")
 
     cache = _BarCache()
     trials = []
-    for path, (point, keys) in product(paths, points):
+    for (path, found), (point, keys) in product([(path, list_files([path])) for path in paths], points):
         with _errors_at(point):
-            strategy, file = resolve_keys(path, keys, cache.read)
+            strategy = (data := resolve_data(found, args, keys, cache.read)).strategy
             frozen = load_model_for(strategy, strategy.model) if strategy.model else None
         settings = strategy.model_dump_json(exclude={"model": True, "training": {"cluster"}})
-        parts = release(), cache.digest(file), settings, code_digest(strategy.policy), frozen and frozen.checksum
-        trials.append(Trial(path, point, strategy, file, frozen, hashlib.sha256(repr(parts).encode()).hexdigest()))
+        members = [member.model_dump_json() for member in strategy.members if member is not strategy]
+        bars = {symbol: cache.digest(file) for symbol, file in data.files.items()}, data.rates, data.assumed, period
+        parts = release(), bars, settings, members, code_digest(strategy.policy), frozen and frozen.checksum
+        trials.append(Trial(path, point, data, period, frozen, hashlib.sha256(repr(parts).encode()).hexdigest()))
     return trials
 
 
@@ -104,12 +114,19 @@ class _BarCache:
         self._digests: dict[int, str] = {}
 
     def read(
-        self, path: Path, timezone: str, timeframe: int | None, settings: FileSettings, instrument: Instrument
+        self,
+        path: Path,
+        timezone: str,
+        timeframe: int | None,
+        settings: FileSettings,
+        instrument: Instrument,
+        columns: Sequence[str],
     ) -> BarFile:
-        if (way := (path, timezone, timeframe, settings.model_dump_json(), instrument)) not in self._files:
-            file = self._files[way] = read_bars(path, timezone, timeframe, settings, instrument)
+        if (way := (path, timezone, timeframe, settings.model_dump_json(), instrument, *columns)) not in self._files:
+            file = self._files[way] = read_bars(path, timezone, timeframe, settings, instrument, columns)
             self._digests[id(file)] = (
-                hashlib.sha256(file.bars.tobytes()).hexdigest() + f"{file.timezone} {file.spreads}"
+                hashlib.sha256(file.bars.tobytes()).hexdigest()
+                + f"{file.bars.dtype.names} {file.timezone} {file.spreads}"
             )
         return self._files[way]
 

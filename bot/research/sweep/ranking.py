@@ -2,7 +2,6 @@
 
 import csv
 import math
-import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,7 @@ from bot.engine.state import Gate
 from bot.errors import UserError
 from bot.research.summary import format_ratio
 from bot.research.sweep.grid import Trial, format_point
-from bot.text import printable
+from bot.text import escape_formula, printable
 
 _FIGURES = "trades", "net_profit", "max_drawdown", "profit_factor", "sharpe_ratio", "log10_evidence", "edge"
 
@@ -97,10 +96,4 @@ def write_csv(ranking: Mapping[str, Any], path: Path) -> None:
     for row in ranking["failures"]:
         lines.append(["", row["file"], *row["settings"].values(), *[""] * (len(_FIGURES) + 2), row["failure"]])
     with path.open("w", encoding="utf-8", errors="replace", newline="") as out:
-        csv.writer(out).writerows(map(_escape_formula, line) for line in lines)
-
-
-def _escape_formula(cell: object) -> object:
-    """Quote text that a spreadsheet would run as a formula. A plain number keeps its sign."""
-    risky = isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) and not re.fullmatch(r"[-+][0-9.]+%?", cell)
-    return f"'{cell}" if risky else cell
+        csv.writer(out).writerows(map(escape_formula, line) for line in lines)

@@ -76,7 +76,7 @@ def _completed(
 ) -> Generator[tuple[int, dict[str, Any] | Exception]]:
     works = [partial(run_trial, trial) for trial in trials]
     if (cluster := trials[0].strategy.training.cluster) is None:
-        if on_gpu := [trial for trial in trials if trial.strategy.training.device == "cuda" and not trial.frozen]:
+        if on_gpu := [trial for trial in trials if trial.strategy.training.device == "cuda" and trial.strategy.trains]:
             device_for(on_gpu[0].strategy)  # if there is no GPU, say so once
         notify(f"Running {len(trials):,} backtests on {(jobs := jobs or cpu_count())} of this machine's cores")
         yield from as_completed(works, jobs)

@@ -19,7 +19,8 @@ _CHUNK = 1000  # bars, in which the wealth cannot outgrow a float
 
 
 def run_trial(trial: Trial) -> dict[str, Any]:
-    result = run_backtest(trial.strategy, trial.file, trial.frozen or LocalBackend(device_for(trial.strategy)))
+    source = LocalBackend(device_for(trial.strategy)) if trial.strategy.trains else trial.frozen
+    result = run_backtest(trial.data, source, trial.period)
     return result.summary | {"log10_evidence": log10_evidence(out_of_sample_returns(result.details))}
 
 

@@ -1,0 +1,113 @@
+"""Reads the files of several symbols for one strategy. Whatever it leaves out, it tells in a note."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bot.config.strategy import FileSettings, StrategySettings
+from bot.errors import UserError
+from bot.files.errors import option
+from bot.files.instruments import NO_ROW, InstrumentRow
+from bot.files.market_data import MarketData
+from bot.files.members import Members
+from bot.files.reader import BarFile
+from bot.text import listing, printable
+from strategies.market.bars import iso
+from strategies.market.instrument import Instrument
+from strategies.portfolio.panel import MAX_SYMBOLS, Panel
+from strategies.settings import DAY, duration_text
+
+Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str]], BarFile]
+_MOST_ERRORS = 5
+_STALE = 10 * DAY  # longer than any holiday
+
+
+def read_portfolio(
+    files: Mapping[str, Sequence[Path]],
+    traded: Sequence[str],
+    provisional: StrategySettings,
+    keys: Mapping[str, Any],
+    rows: Mapping[str, InstrumentRow],
+    read: Reader,
+) -> MarketData:
+    """Read the `traded` symbols, and those that they need. `provisional` is `keys` as validated without any symbol."""
+    if len(traded) > MAX_SYMBOLS:
+        raise UserError(
+            f"there are {len(traded):,} symbols, and the limit is {MAX_SYMBOLS:,}; "
+            "move some files away, or choose among them with `symbols`"
+        )
+    traded, inputs = sorted(traded), provisional.policy.other_symbols
+    _require_one_file(files, [*traded, *inputs])
+    members = Members(keys, rows, traded, list(files))
+    wanted = sorted({*traded, *inputs, *(source.symbol for source in members.rates.values())})
+    _require_one_file(files, wanted)
+
+    def read_one(symbol: str) -> BarFile:
+        timezone = rows.get(symbol, NO_ROW).cells.get("timezone", provisional.timezone)
+        timeframe = provisional.timeframe if "timeframe" in keys else None
+        columns = provisional.policy.columns if symbol in traded else ()
+        return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
+
+    bars = _read_all(wanted, read_one)
+    timeframe = _common_timeframe({files[symbol][0].name: file for symbol, file in bars.items()})
+    strategy = members.strategy(timeframe, {symbol: file.spreads.point for symbol, file in bars.items()})
+    paths = [files[symbol][0] for symbol in wanted]
+    return MarketData(strategy, bars, paths, members.rates, members.assumed, list(_rate_notes(members, bars)))
+
+
+def _require_one_file(files: Mapping[str, Sequence[Path]], symbols: Sequence[str]) -> None:
+    if missing := [symbol for symbol in dict.fromkeys(symbols) if symbol not in files]:
+        raise UserError(
+            f"there are no bars of {listing(missing)}, only of {listing(sorted(files))}; "
+            "give a folder that holds a file for each symbol that is traded or that a feature reads, named after it"
+        )
+    if twice := next((symbol for symbol in symbols if len(files[symbol]) > 1), None):
+        raise UserError(
+            f"{listing(files[twice])} are all named after {printable(twice)}; keep one or join them, or if they are "
+            "different symbols, give their whole names in `symbols` or instruments.csv"
+        )
+
+
+def _read_all(symbols: Sequence[str], read_one: Callable[[str], BarFile]) -> dict[str, BarFile]:
+    """Read each symbol. Several bad files are named at once, which spares the user a run for each."""
+    files, errors = {}, []
+    for symbol in symbols:
+        try:
+            files[symbol] = read_one(symbol)
+        except UserError as error:
+            errors.append(str(error))
+            if len(errors) == _MOST_ERRORS:
+                break
+    if errors:
+        raise UserError("\n".join(errors))
+    return files
+
+
+def _common_timeframe(files: Mapping[str, BarFile]) -> int:
+    timeframes = sorted({file.timeframe for file in files.values()})
+    if len(timeframes) > 1:
+        names = ([name for name, file in files.items() if file.timeframe == each] for each in timeframes)
+        found = "; ".join(
+            f"{duration_text(each)} in {listing(some, 3)}" for each, some in zip(timeframes, names, strict=True)
+        )
+        raise UserError(
+            f"a portfolio has one timeframe, and these differ: {found}. "
+            f"Make them alike with {option('resample', duration_text(timeframes[-1]))}, or choose some with `symbols`"
+        )
+    return timeframes[0]
+
+
+def _rate_notes(members: Members, files: Mapping[str, BarFile]) -> Iterator[str]:
+    for symbol, source in members.rates.items():
+        own, rates, timeframe = files[symbol].bars, files[source.symbol].bars, files[symbol].timeframe
+        first, first_rate = (steps[0] for steps in Panel.of({"a": own[:2], "b": rates[:2]}, timeframe).steps)
+        start, end = iso(rates["time"][0]), iso(rates["time"][-1])
+        if own["time"][-1] < first_rate or rates["time"][-1] < own["time"][0]:
+            raise UserError(
+                f"{printable(source.symbol)} converts the profit of {printable(symbol)}, but runs from {start} "
+                f"to {end}, when that has no bars; bring bars of the same years, or set its instrument.conversion"
+            )
+        if first < first_rate:
+            yield f"The bars of {symbol} before {start} are left out, as {source.symbol} gives no rate for them"
+        if own["time"][-1] > rates["time"][-1] + max(_STALE, timeframe):
+            yield f"{source.symbol} ends at {end}, so the later profit of {symbol} is converted at its last close"
