@@ -1,30 +1,31 @@
 """Runs a backtest or a training from start to end, for the commands and the Python API alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bot.config.strategy import StrategySettings
-from bot.engine.plugins import check_policy
-from bot.engine.trade import Trade, csv_lines, trades_of
+from bot.engine.trade import Trade
 from bot.errors import UserError
 from bot.files.market_data import MarketData
-from bot.model_files import load_model_for
-from bot.research.backtest import Backtest, backtest, require_bars
+from bot.research import frames, tables
+from bot.research.backtest import Backtest, backtest
+from bot.research.last_window import train_last_window
 from bot.research.period import WHOLE, Period
 from bot.research.summary import format_summary, summarise
 from bot.text import listing
 from bot.training.backends import TrainingBackend, backend_for
+from bot.training.frozen import frozen_model
 from kernels.arrays import Floats
 from strategies.market.bars import iso, seconds
-from strategies.market.implied import with_implied_spreads
-from strategies.market.market import Market
 from strategies.model import Model
-from strategies.policy import Failure
 from strategies.portfolio.panel import Panel
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,20 +35,40 @@ class Result:
     details: Backtest
 
     @property
-    def trades(self) -> list[Trade]:
-        return trades_of(self.details.trades)
+    def trades(self) -> list[Trade] | list[tables.SymbolTrade]:
+        """The trades, in the order in which they closed. A portfolio's also have their `symbol`."""
+        return tables.trade_list(self.details)
 
     @property
     def profit(self) -> Floats:
         """Return the profit so far at each bar's close."""
         return self.details.profit
 
+    @property
+    def equity(self) -> "DataFrame":
+        """The virtual account's `equity` and that of the `gated` one, at each close from the first decision on."""
+        return frames.equity_frame(self.details)
+
+    @property
+    def positions(self) -> "DataFrame":
+        """The signed units held of each symbol, at the same closes."""
+        return frames.positions_frame(self.details)
+
+    @property
+    def fills(self) -> "DataFrame":
+        """The fills, with the columns of `--fills`."""
+        return frames.frame(tables.fill_columns(self.details))
+
+    @property
+    def trades_frame(self) -> "DataFrame":
+        """The trades by their closing time, with the columns of `--trades`."""
+        return frames.frame(tables.trade_columns(self.details))
+
     def write_trades(self, path: str | PathLike[str]) -> None:
-        with Path(path).open("w", encoding="utf-8") as out:
-            out.writelines(csv_lines(self.trades))
+        _write(path, tables.trade_lines(self.details))
 
     def write_fills(self, path: str | PathLike[str]) -> None:
-        raise UserError("the engine keeps no fills yet")
+        _write(path, tables.fill_lines(self.details))
 
     def write_report(self, path: str | PathLike[str]) -> None:
         from bot.research.report.page import render_report
@@ -58,14 +79,19 @@ class Result:
         return format_summary(self.summary)
 
 
+def _write(path: str | PathLike[str], lines: Iterable[str]) -> None:
+    with Path(path).open("w", encoding="utf-8") as out:
+        out.writelines(lines)
+
+
 def model_source(strategy: StrategySettings, notify: Callable[[str], None]) -> TrainingBackend | Model:
     """Return the strategy's frozen model, or else the backend that trains its models."""
-    return load_model_for(strategy, strategy.model) if strategy.model else backend_for(strategy, notify)
+    return frozen_model(strategy) or backend_for(strategy, notify)
 
 
 def run_backtest(
     data: MarketData,
-    source: TrainingBackend | Model | None,
+    source: TrainingBackend | Model,
     period: Period = WHOLE,
     notify: Callable[[str], None] = lambda _: None,
     progress: Callable[[float], None] = lambda _: None,
@@ -73,17 +99,10 @@ def run_backtest(
     """Backtest the period. `progress` takes the share that is done."""
     panel = data.panel(period.end)
     _check_period(data, panel, period, notify)
-    details = _bridge(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
+    details = backtest(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
     summary = summarise(details, data.timezone)
     summary["assumptions"] |= data.assumed
     return Result(summary, details)
-
-
-def _bridge(strategy: StrategySettings, panel: Panel, source: Any, progress: Any, start: int | None) -> Backtest:
-    """Stands in until the engine takes panels; then call `backtest` itself."""
-    if "start" in backtest.__code__.co_varnames:
-        return backtest(strategy, panel, source, progress, start=start)  # type: ignore[arg-type,call-arg]
-    return backtest(strategy, panel.bars[0], source, progress)
 
 
 def _check_period(data: MarketData, panel: Panel, period: Period, notify: Callable[[str], None]) -> None:
@@ -104,13 +123,8 @@ def _check_period(data: MarketData, panel: Panel, period: Period, notify: Callab
 
 def train_once(data: MarketData, backend: TrainingBackend, until: datetime | None) -> tuple[Model, dict[str, Any]]:
     """Train one model on the last window of bars before `until`. Return it, and what was assumed."""
-    strategy = data.strategy
-    bars = with_implied_spreads(data.panel(seconds(until) if until else None).bars[0], strategy)
-    window = strategy.training.window
-    require_bars(bars, window, "to train; bring more, or lower training.window")
-    market = Market.observe(strategy, bars[: strategy.policy.lookback])
-    outcome = next(backend.train(strategy, market, bars, [(len(bars) - window, len(bars))]))
-    if isinstance(outcome, Failure):
-        raise UserError(f"the training failed: {outcome.reason}")
-    check_policy(strategy.policy, outcome.tensors, bars, market)
-    return outcome, market.assumptions() | {"timezone": data.timezone, **data.assumed}
+    model, market = train_last_window(data.strategy, data.panel(), backend, seconds(until) if until else None)
+    strategy, assumed = data.strategy, market.assumptions()
+    if strategy.is_portfolio:  # the rest are the terms of one symbol
+        assumed = {"symbol": strategy.symbol} | {key: assumed[key] for key in ("timeframe", "currency", "hours")}
+    return model, assumed | {"timezone": data.timezone, **data.assumed}

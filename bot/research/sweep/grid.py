@@ -16,10 +16,10 @@ from bot.errors import UserError
 from bot.files import BarFile, read_bars
 from bot.files.folder import list_files
 from bot.files.market_data import MarketData
-from bot.model_files import load_model_for
 from bot.release import release
 from bot.research.period import WHOLE, Period
 from bot.research.resolve import StrategyArgs, resolve_data, without_terms
+from bot.training.frozen import frozen_model
 from strategies.market.instrument import Instrument
 from strategies.model import Model
 from strategies.plugins import code_digest
@@ -64,7 +64,7 @@ def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs,
     for (path, found), (point, keys) in product([(path, list_files([path])) for path in paths], points):
         with _errors_at(point):
             strategy = (data := resolve_data(found, args, keys, cache.read)).strategy
-            frozen = load_model_for(strategy, strategy.model) if strategy.model else None
+            frozen = frozen_model(strategy)
         settings = strategy.model_dump_json(exclude={"model": True, "training": {"cluster"}})
         members = [member.model_dump_json() for member in strategy.members if member is not strategy]
         bars = {symbol: cache.digest(file) for symbol, file in data.files.items()}, data.rates, data.assumed, period

@@ -19,7 +19,7 @@ _CHUNK = 1000  # bars, in which the wealth cannot outgrow a float
 
 
 def run_trial(trial: Trial) -> dict[str, Any]:
-    source = LocalBackend(device_for(trial.strategy)) if trial.strategy.trains else trial.frozen
+    source = trial.frozen or LocalBackend(device_for(trial.strategy))
     result = run_backtest(trial.data, source, trial.period)
     return result.summary | {"log10_evidence": log10_evidence(out_of_sample_returns(result.details))}
 
