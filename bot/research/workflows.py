@@ -1,24 +1,31 @@
 """Runs a backtest or a training from start to end, for the commands and the Python API alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bot.config.strategy import StrategySettings
-from bot.engine.trade import Trade, csv_lines, trades_of
-from bot.files import BarFile
+from bot.engine.trade import Trade
+from bot.errors import UserError
+from bot.files.market_data import MarketData
+from bot.research import frames, tables
 from bot.research.backtest import Backtest, backtest
 from bot.research.last_window import train_last_window
+from bot.research.period import WHOLE, Period
 from bot.research.summary import format_summary, summarise
+from bot.text import listing
 from bot.training.backends import TrainingBackend, backend_for
 from bot.training.frozen import frozen_model
 from kernels.arrays import Floats
-from strategies.market.bars import seconds
-from strategies.market.market import Market
+from strategies.market.bars import iso, seconds
 from strategies.model import Model
+from strategies.portfolio.panel import Panel
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,17 +35,40 @@ class Result:
     details: Backtest
 
     @property
-    def trades(self) -> list[Trade]:
-        return trades_of(self.details.trades)
+    def trades(self) -> list[Trade] | list[tables.SymbolTrade]:
+        """The trades, in the order in which they closed. A portfolio's also have their `symbol`."""
+        return tables.trade_list(self.details)
 
     @property
     def profit(self) -> Floats:
         """Return the profit so far at each bar's close."""
         return self.details.profit
 
+    @property
+    def equity(self) -> "DataFrame":
+        """The virtual account's `equity` and that of the `gated` one, at each close from the first decision on."""
+        return frames.equity_frame(self.details)
+
+    @property
+    def positions(self) -> "DataFrame":
+        """The signed units held of each symbol, at the same closes."""
+        return frames.positions_frame(self.details)
+
+    @property
+    def fills(self) -> "DataFrame":
+        """The fills, with the columns of `--fills`."""
+        return frames.frame(tables.fill_columns(self.details))
+
+    @property
+    def trades_frame(self) -> "DataFrame":
+        """The trades by their closing time, with the columns of `--trades`."""
+        return frames.frame(tables.trade_columns(self.details))
+
     def write_trades(self, path: str | PathLike[str]) -> None:
-        with Path(path).open("w", encoding="utf-8") as out:
-            out.writelines(csv_lines(self.trades))
+        _write(path, tables.trade_lines(self.details))
+
+    def write_fills(self, path: str | PathLike[str]) -> None:
+        _write(path, tables.fill_lines(self.details))
 
     def write_report(self, path: str | PathLike[str]) -> None:
         from bot.research.report.page import render_report
@@ -49,23 +79,52 @@ class Result:
         return format_summary(self.summary)
 
 
+def _write(path: str | PathLike[str], lines: Iterable[str]) -> None:
+    with Path(path).open("w", encoding="utf-8") as out:
+        out.writelines(lines)
+
+
 def model_source(strategy: StrategySettings, notify: Callable[[str], None]) -> TrainingBackend | Model:
     """Return the strategy's frozen model, or else the backend that trains its models."""
     return frozen_model(strategy) or backend_for(strategy, notify)
 
 
 def run_backtest(
-    strategy: StrategySettings,
-    file: BarFile,
+    data: MarketData,
     source: TrainingBackend | Model,
-    progress: Callable[[int], None] = lambda _: None,
+    period: Period = WHOLE,
+    notify: Callable[[str], None] = lambda _: None,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
-    details = backtest(strategy, file.charged(strategy), source, progress)
-    return Result(summarise(details, file.timezone), details)
+    """Backtest the period. `progress` takes the share that is done."""
+    panel = data.panel(period.end)
+    _check_period(data, panel, period, notify)
+    details = backtest(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
+    summary = summarise(details, data.timezone)
+    summary["assumptions"] |= data.assumed
+    return Result(summary, details)
 
 
-def train_once(
-    strategy: StrategySettings, file: BarFile, backend: TrainingBackend, until: datetime | None
-) -> tuple[Model, Market]:
-    """Train one model on the last window of bars before `until`."""
-    return train_last_window(strategy, file.charged(strategy), backend, seconds(until) if until else None)
+def _check_period(data: MarketData, panel: Panel, period: Period, notify: Callable[[str], None]) -> None:
+    """Refuse a period without bars, and name the symbols that cannot be traded in it."""
+    lookback, start = data.strategy.policy.lookback, period.start
+    inside = [len(bars) and (start is None or bars["time"][-1] >= start) for bars in panel.bars]
+    if not any(inside) and period != WHOLE:
+        whole = data.panel().times
+        raise UserError(f"no bar lies in that period: they run from {iso(whole[0])} to {iso(whole[-1])}")
+    if not data.strategy.is_portfolio:
+        return
+    if outside := [symbol for symbol, has_bars in zip(panel.symbols, inside, strict=True) if not has_bars]:
+        notify(f"Not traded, as they have no bars in that period: {listing(outside)}")
+    counts = zip(panel.symbols, map(len, panel.bars), strict=True)
+    if short := [symbol for symbol, count in counts if count <= lookback and symbol not in outside]:
+        notify(f"Not traded, as a decision and its fill take {lookback + 1:,} bars: {listing(short)}")
+
+
+def train_once(data: MarketData, backend: TrainingBackend, until: datetime | None) -> tuple[Model, dict[str, Any]]:
+    """Train one model on the last window of bars before `until`. Return it, and what was assumed."""
+    model, market = train_last_window(data.strategy, data.panel(), backend, seconds(until) if until else None)
+    strategy, assumed = data.strategy, market.assumptions()
+    if strategy.is_portfolio:  # the rest are the terms of one symbol
+        assumed = {"symbol": strategy.symbol} | {key: assumed[key] for key in ("timeframe", "currency", "hours")}
+    return model, assumed | {"timezone": data.timezone, **data.assumed}

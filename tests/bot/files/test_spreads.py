@@ -4,7 +4,7 @@ import pytest
 import habibot
 from bot.errors import UserError
 from bot.files import write_bars
-from bot.research.resolve import resolve_keys
+from bot.research.resolve import StrategyArgs, resolve_strategy
 from strategies.market.bars import iso
 from strategies.market.market import Market
 from tests.helpers import trending
@@ -30,7 +30,7 @@ def written(folder, symbol, bars, header, cell):
 
 
 def charged(path, **keys):
-    strategy, file = resolve_keys(path, keys)
+    strategy, file = resolve_strategy(path, StrategyArgs(), keys)
     return Market.observe(strategy, file.bars[:101]).spreads(file.charged(strategy))
 
 
@@ -67,7 +67,7 @@ def test_a_spread_is_charged_in_its_own_unit_and_is_written_without_loss(
 ):
     path = written(tmp_path, symbol, priced(price, *digits), header, cell)
     assert np.median(costs := charged(path)) == pytest.approx(spread, rel=0.01 if "bps" in header else 1e-9)
-    strategy, file = resolve_keys(path, {})
+    strategy, file = resolve_strategy(path, StrategyArgs())
     write_bars(clean := tmp_path / "clean.csv", file.charged(strategy), strategy.contract)
     assert (charged(clean, symbol=symbol) == costs).all()
     assert (charged(clean) == costs).all()
@@ -108,7 +108,7 @@ def test_metatraders_narrowest_spread_is_only_a_floor(tmp_path):
     path = written(tmp_path, "EURUSD", bars, "tick_volume,spread", lambda bar: f"9,{2 if bar[0] % 1800 else 30}")
     assert set(costs := charged(path)) == {0.00012, 0.0003}
     assert sorted(set(charged(path, costs={"spread": 5}))) == pytest.approx([0.00005, 0.0003])
-    strategy, file = resolve_keys(path, {})
+    strategy, file = resolve_strategy(path, StrategyArgs())
     write_bars(path, file.charged(strategy), strategy.contract)
     assert (charged(path) == costs).all()
     assert path.read_text().startswith("time,open,high,low,close,volume,spread\n")
@@ -126,7 +126,10 @@ def test_the_python_api_counts_in_points_and_a_slice_keeps_their_size(tmp_path):
     [("BTC-PERP_1h", "BTC-PERP"), ("SHIB-USD", "SHIBUSD"), ("OANDA_USD_CAD, 60", "USDCAD"), ("my_btc", "my")],
 )
 def test_a_files_name_gives_its_symbol(tmp_path, name, symbol):
-    assert resolve_keys(written(tmp_path, name, priced(1, 5, count=9), "volume", 1), {})[0].symbol == symbol
+    assert (
+        resolve_strategy(written(tmp_path, name, priced(1, 5, count=9), "volume", 1), StrategyArgs())[0].symbol
+        == symbol
+    )
 
 
 def test_a_stated_point_goes_with_a_named_unit_and_with_metatraders_floor(tmp_path):
@@ -150,7 +153,7 @@ def test_costs_in_points_count_in_those_of_the_prices_as_traded(tmp_path, names)
         return ",".join(str(bar[1 + PRICES.index(name)] * 0.912345678912) for name in names)
 
     path = written(tmp_path, "ACME", priced(50, 2), ",".join(f"adj_{name}" for name in names), adjusted)
-    strategy, file = resolve_keys(path, {})
+    strategy, file = resolve_strategy(path, StrategyArgs())
     write_bars(clean := tmp_path / "clean.csv", file.bars, strategy.contract)
     assert {*charged(path, costs={"spread": 2}), *charged(clean, costs={"spread": 2})} == {0.02}
 
