@@ -11,13 +11,12 @@ from bot.files.names import folded, words
 from bot.files.numbers import FRACTIONS, parse_numbers
 from bot.files.table import Column, Row, matches
 from kernels.arrays import Floats, Integers
-from strategies.market.bars import COLUMNS, Bars, further_columns
-from strategies.market.market import FUNDING
+from strategies.market.bars import CARRY, COLUMNS, FUNDING, Bars
 from strategies.settings import duration_text
 
 _NAMES = {
     FUNDING: "funding fundingrate fundingrates fundrate lastfundingrate fundingsum fundingratesum realizedfundingrate",
-    "carry": "carry carryrate rollyield",
+    CARRY: "carry carryrate rollyield",
 }
 RATES = tuple(_NAMES)  # read wherever a file has them
 _UNITS = {"pct": 100, "percent": 100, "bp": 10_000, "bps": 10_000, "share": 1}
@@ -106,16 +105,3 @@ def check_funding(bars: Bars, lines: Integers, timeframe: int, label: str) -> No
                 f"would pay it; keep it in the bar in which it was settled and write 0 in the others, {leave_out}",
                 int(lines[rows[0]]),
             )
-
-
-def sum_funding(bars: Bars, starts: Integers) -> Floats:
-    """Sum the funding from each start to the next. It is unknown only where that of every bar is."""
-    known = np.logical_or.reduceat(~np.isnan(bars[FUNDING]), starts)
-    return np.where(known, np.add.reduceat(np.nan_to_num(bars[FUNDING]), starts), np.nan)
-
-
-def merge_further(bars: Bars, starts: Integers, longer: Bars) -> None:
-    """Give the `longer` bars, which begin at `starts`, the sum of their funding and each other column's last value."""
-    for name in further_columns(bars):
-        last = np.maximum.reduceat(np.where(np.isnan(bars[name]), -1, np.arange(len(bars))), starts)
-        longer[name] = sum_funding(bars, starts) if name == FUNDING else np.where(last < 0, np.nan, bars[name][last])

@@ -45,7 +45,8 @@ def read_portfolio(
     def read_one(symbol: str) -> BarFile:
         timezone = rows.get(symbol, NO_ROW).cells.get("timezone", provisional.timezone)
         timeframe = provisional.timeframe if "timeframe" in keys else None
-        columns = provisional.policy.columns if symbol in traded else ()
+        link = provisional.policy.inputs.links.get(symbol)
+        columns = provisional.policy.columns * (symbol in traded) + (link.inputs.further_columns if link else ())
         return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
 
     bars = _read_all(wanted, read_one)

@@ -28,9 +28,8 @@ from bot.files.table import Cells, Table, distinct
 from bot.files.timestamps import Timestamps, join_parts, parse_timestamps
 from bot.files.unpack import decoded, require_size, unpack
 from bot.files.values import NUMBERS, adjust, further_values, parse_values, select_ticker, to_bars
-from strategies.market.bars import Bars, clock_slack, iso, with_columns
+from strategies.market.bars import FUNDING, Bars, clock_slack, iso, with_columns
 from strategies.market.instrument import Instrument, guess_instrument
-from strategies.market.market import FUNDING
 from strategies.market.narrowest import with_usual_spreads
 from strategies.market.settings import MarketSettings
 from strategies.market.zones import zone

@@ -3,13 +3,11 @@
 import numpy as np
 
 from bot.files.errors import FileError, option
-from bot.files.further import merge_further
 from bot.files.series import BarSeries, first_reading
 from strategies.market.bars import iso, whole_gap
+from strategies.market.merging import A_MONDAY, merged_bars
 from strategies.market.zones import zone
 from strategies.settings import DAY, duration_text
-
-_A_MONDAY = 4 * DAY
 
 
 def resample(series: BarSeries, timeframe: int, timezone: str) -> BarSeries:
@@ -21,7 +19,7 @@ def resample(series: BarSeries, timeframe: int, timezone: str) -> BarSeries:
     if timeframe > 366 * DAY:
         raise FileError(f"{cannot}; give a year at most to {option('resample')}")
     local = times + series.offsets if timezone == "UTC" else zone(timezone).to_local(times)
-    into = (local - _A_MONDAY) % timeframe
+    into = (local - A_MONDAY) % timeframe
     lengths = np.diff(times, append=times[-1] + series.timeframe).clip(max=series.timeframe)  # some are cut short
     if (across := into + lengths > timeframe).any():
         raise FileError(
@@ -32,14 +30,9 @@ def resample(series: BarSeries, timeframe: int, timezone: str) -> BarSeries:
     slots = times - into if timeframe <= 3600 else np.maximum.accumulate(local - into)
     starts = np.flatnonzero(np.diff(slots, prepend=slots[0] - 1))
 
-    longer = bars[starts]  # the spread is the first bar's, because fills are at the open
+    longer = merged_bars(bars, starts)
     by_zone = timeframe > 3600 and timezone != "UTC"
     longer["time"] = first_reading(slots[starts], timezone) if by_zone else (times - into)[starts]
-    longer["high"] = np.maximum.reduceat(bars["high"], starts)
-    longer["low"] = np.minimum.reduceat(bars["low"], starts)
-    longer["close"] = bars["close"][np.append(starts[1:], len(bars)) - 1]
-    longer["volume"] = np.add.reduceat(bars["volume"], starts)
-    merge_further(bars, starts, longer)
     end = times[-1] + timeframe - into[-1]
     if by_zone:
         end = first_reading(slots[-1:] + timeframe, timezone)[0]

@@ -10,11 +10,10 @@ import numpy as np
 from bot.config.jumps import Ruling, ruling
 from bot.config.strategy import FileSettings
 from bot.files.errors import FileError, option
-from bot.files.further import sum_funding
 from bot.files.series import BarSeries
 from kernels.arrays import Bools, Integers
-from strategies.market.bars import COLUMNS, Bars, further_columns, iso, plain
-from strategies.market.market import FUNDING
+from strategies.market.bars import COLUMNS, FUNDING, Bars, further_columns, iso, plain
+from strategies.market.merging import sum_funding
 from strategies.market.screening import (
     FEWEST,
     PERIOD,

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from bot.config.load import nested, parse_assignments, preset, strategy_keys, validated, with_model
 from bot.config.strategy import StrategySettings
@@ -144,21 +146,31 @@ def _resolve_file(
     return MarketData(strategy.with_point(file.spreads.point), {strategy.symbol: file}, [path]), name is not None
 
 
+class _Provisional(StrategySettings):
+    """A strategy whose file has yet to give its timeframe, and so the lookback of features with a longer one."""
+
+    @model_validator(mode="after")
+    def _window_is_long_enough(self) -> Self:
+        return self
+
+
 def without_terms(keys: Mapping[str, Any]) -> tuple[StrategySettings, tuple[str, ...]]:
     """Validate what holds for any symbol, as a portfolio's keys are. Return that, and the symbols that are chosen."""
-    named = validate_strategy({key: keys[key] for key in keys.keys() & _SYMBOL_KEYS}, "any", timeframe=1)
+    named = validate_strategy({key: keys[key] for key in keys.keys() & _SYMBOL_KEYS}, "any")
     chosen = named.symbols or ((named.symbol,) if "symbol" in keys else ())
-    return validate_strategy(_merged(keys, {"symbols": ("one", "other")}), "", timeframe=1), chosen
+    return validate_strategy(_merged(keys, {"symbols": ("one", "other")}), ""), chosen
 
 
 def _provisional_strategy(path: Path, keys: Mapping[str, Any]) -> StrategySettings:
     """Return the strategy as far as it can be known without reading the file."""
-    return validate_strategy(keys, _guess_symbol(path), timeframe=1)
+    return validate_strategy(keys, _guess_symbol(path))
 
 
-def validate_strategy(keys: Mapping[str, Any], symbol: str, timeframe: int) -> StrategySettings:
+def validate_strategy(keys: Mapping[str, Any], symbol: str, timeframe: int | None = None) -> StrategySettings:
     named = {} if keys.get("symbols") else {"symbol": symbol}
-    return validated(StrategySettings, {"timeframe": timeframe, **named, **keys}, lambda _: "")
+    return validated(
+        StrategySettings if timeframe else _Provisional, {"timeframe": timeframe or 1, **named, **keys}, lambda _: ""
+    )
 
 
 def _guess_symbol(path: Path, ticker: str | None = None) -> str:

@@ -1,27 +1,10 @@
-"""Merges bars into those of a longer timeframe, for features that see only the longer bars that have closed."""
+"""Gives features the bars of a longer timeframe, and says when each has closed."""
 
 import numpy as np
 
 from kernels.arrays import Integers
-from strategies.market.bars import FUNDING, Bars, further_columns
-from strategies.settings import DAY
-
-A_MONDAY = 4 * DAY
-
-
-def merged_bars(bars: Bars, starts: Integers) -> Bars:
-    """Merge the bars from each start to the next. Funding adds up; other columns keep their last known value."""
-    longer = bars[starts]  # the spread is the first bar's, because fills are at the open
-    longer["high"] = np.maximum.reduceat(bars["high"], starts)
-    longer["low"] = np.minimum.reduceat(bars["low"], starts)
-    longer["close"] = bars["close"][np.append(starts[1:], len(bars)) - 1]
-    longer["volume"] = np.add.reduceat(bars["volume"], starts)
-    for name in further_columns(bars):
-        values, known = bars[name], ~np.isnan(bars[name])
-        last = np.maximum.reduceat(np.where(known, np.arange(len(bars)), -1), starts)
-        merged = np.add.reduceat(np.where(known, values, 0), starts) if name == FUNDING else values[last]
-        longer[name] = np.where(last >= 0, merged, np.nan)
-    return longer
+from strategies.market.bars import Bars
+from strategies.market.merging import A_MONDAY, merged_bars
 
 
 def bars_within(count: int, timeframe: int, longer: int) -> int:

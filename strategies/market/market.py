@@ -9,7 +9,7 @@ import numpy as np
 from kernels.arrays import Bools, Floats, Integers
 from kernels.fills import BarCosts, Rates, fill_price, rollovers, spreads
 from kernels.indicators import atr, deviation
-from strategies.market.bars import Bars, further_columns, plain
+from strategies.market.bars import FUNDING, Bars, further_columns, plain
 from strategies.market.costs import CostRates
 from strategies.market.instrument import Kind
 from strategies.market.points import fifth_digit, guess_point
@@ -18,7 +18,6 @@ from strategies.market.zones import BROKER, zone
 from strategies.settings import DAY, duration_text, percent_text
 
 RISK_BARS = 51
-FUNDING = "funding"
 RATE = "conversion rate"
 """A further column: account currency for one unit of the quote currency, from another symbol's last close."""
 

@@ -10,8 +10,8 @@ from bot.errors import UserError
 from bot.model_files import load_model_for, save_model
 from strategies.features.base import MissingInputError
 from strategies.features.links import as_of, with_links
-from strategies.features.timeframes import merged_bars
 from strategies.market.bars import with_columns
+from strategies.market.merging import merged_bars
 from strategies.portfolio.panel import Panel
 from strategies.settings import DAY
 from tests.helpers import ROOT, at, fast_strategy, fitting, model_of, scaled, trending
