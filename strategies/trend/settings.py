@@ -25,6 +25,12 @@ class TrendSettings(ForecastSettings):
     def learns(self) -> bool:
         return False
 
+    @property
+    def horizon_bars(self) -> float:
+        """Rules on a longer timeframe hold for as many of its bars."""
+        own = self.inputs.timeframe or 1
+        return super().horizon_bars * min(feature.timeframe or own for feature in self.features) / own
+
     @field_validator("features")
     @classmethod
     def _say_a_direction(cls, features: Features) -> Features:

@@ -41,6 +41,12 @@ def test_it_follows_a_drift_and_leans_towards_the_carry(side):
     assert (against < plain).all()
 
 
+def test_rules_on_a_longer_timeframe_have_longer_to_earn_their_costs():
+    daily = {"kind": "trend", "timeframe": "1d"}
+    policies = ({"kind": "trend", "features": features} for features in ([daily], [daily, "carry"], ["trend"]))
+    assert [fast_strategy(timeframe="1h", policy=each).policy.horizon_bars for each in policies] == [360, 15, 15]
+
+
 def test_a_feature_that_says_no_direction_is_refused():
     with pytest.raises(ValidationError, match="`volatility` is no rule"):
         fast_strategy(policy={"kind": "trend", "features": ["trend", "volatility"]})
