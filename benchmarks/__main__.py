@@ -15,6 +15,7 @@ SUITES = (
     "frozen",
     "scaling",
     "stand",
+    "features",
     "kohonen",
     "dataset",
     "habi",

@@ -40,6 +40,8 @@ def write_dataset(
     policy = strategy.policy
     if not isinstance(policy, MlpSettings):
         raise UserError("a dataset takes its labels from an MLP's settings; leave the policy out, or choose mlp")
+    if policy.other_symbols:
+        raise UserError(f"a dataset is made of one file; remove the features that read {policy.other_symbols[0]}")
     market = Market.observe(strategy, bars[: policy.lookback])
     data = Dataset(bars, policy.inputs, policy.fit.labels.of(bars, market.point or 0))
     sets = dict(zip(SETS[len(export.shares)], data.split(export.shares), strict=True))

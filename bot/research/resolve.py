@@ -115,7 +115,7 @@ def resolve_data(
         rowless = [member.symbol for member in data.strategy.members if member.symbol not in own]
 
     notes = [f"Not read, as they are no files of bars: {listing(found.passed_over)}"] * bool(found.passed_over)
-    if chosen and len(found.files) > 1 and (untraded := sorted(files.keys() - {*chosen})):
+    if chosen and len(found.files) > 1 and (untraded := sorted(files.keys() - {*chosen, *inputs})):
         notes.append(f"Not traded, as the strategy names other symbols: {listing(untraded)}")
     if table and rowless:
         notes.append(f"{table} has no row for {listing(rowless)}, so the strategy's keys apply")

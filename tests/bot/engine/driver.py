@@ -37,7 +37,7 @@ class Driver:
         state = EngineState.model_validate_json(self.engine.state.model_dump_json())
         strategy = strategy or self.engine.strategy
 
-        recent = self.bars[: state.bars][-strategy.policy.lookback :]
+        recent = self.bars[: state.bars][-strategy.policy.memory :]
         self.engine = Engine(strategy, None, state, recent, self.models)
         return self
 
