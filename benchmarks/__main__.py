@@ -16,6 +16,7 @@ SUITES = (
     "scaling",
     "portfolios",
     "stand",
+    "features",
     "kohonen",
     "dataset",
     "habi",
