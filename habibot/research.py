@@ -23,7 +23,7 @@ File: TypeAlias = str | PathLike[str]
 
 def read_bars(source: Source, *, config: File | None = None, strategy: str | None = None, **keys: Any) -> History:
     """Read and check bars. The keys that matter here are `symbol`, `timezone` and `file`."""
-    data = _resolve(source, config, strategy, keys)
+    data = _resolve(source, config, strategy, keys, with_inputs=False)
     if data.strategy.is_portfolio:
         raise UserError("a History holds one symbol; read each alone, or give them all to backtest or train")
     return History.of(data.files[data.strategy.symbol], data.strategy)
@@ -78,9 +78,11 @@ def load_model(path: File) -> Model:
     return model_files.load_model(Path(path))
 
 
-def _resolve(source: Sources, config: File | None, name: str | None, keys: dict[str, Any]) -> MarketData:
+def _resolve(
+    source: Sources, config: File | None, name: str | None, keys: dict[str, Any], with_inputs: bool = True
+) -> MarketData:
     keys = {key: str(value) if isinstance(value, PathLike) else value for key, value in keys.items()}
-    data = resolve_source(source, StrategyArgs(Path(config) if config else None, name), keys)
+    data = resolve_source(source, StrategyArgs(Path(config) if config else None, name), keys, with_inputs)
     for note in data.notes:
         warnings.warn(note, stacklevel=3)
     return data

@@ -14,8 +14,8 @@ from bot.errors import UserError
 from bot.files import BarFile, read_bars
 from bot.files.folder import Listing, list_files
 from bot.files.market_data import MarketData
-from bot.files.names import is_named
-from bot.research.resolve import StrategyArgs, resolve_data
+from bot.files.names import is_named, only_resembles
+from bot.research.resolve import StrategyArgs, resolve_data, without_terms
 from habibot.history import History
 from strategies.market.bars import Bars
 from strategies.market.instrument import Instrument
@@ -32,10 +32,10 @@ Sources: TypeAlias = Source | Sequence[str | PathLike[str]] | Sequence[History] 
 _EXPECTED = "give a path, a History, a pandas DataFrame or an array of records, or a dict of these by symbol"
 
 
-def resolve_source(source: Sources, args: StrategyArgs, over: Mapping[str, Any]) -> MarketData:
+def resolve_source(source: Sources, args: StrategyArgs, over: Mapping[str, Any], with_inputs: bool) -> MarketData:
     parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if parts and all(isinstance(part, str | PathLike) for part in parts):
-        return resolve_data(list_files([Path(part).expanduser() for part in parts]), args, over)
+        return resolve_data(list_files([Path(part).expanduser() for part in parts]), args, over, read_bars, with_inputs)
     named = _by_symbol(source, args.to_keys(over))
     sources = {_label(symbol, each, len(named)): each for symbol, each in named.items()}
     if len(sources) < len(named):
@@ -54,7 +54,7 @@ def resolve_source(source: Sources, args: StrategyArgs, over: Mapping[str, Any])
         content = None if isinstance(own, str | PathLike) else _as_feather(own)
         return read_bars(path, timezone, timeframe, settings, instrument, columns, content)
 
-    return resolve_data(Listing(list(sources), symbols=list(named)), args, over, read)
+    return resolve_data(Listing(list(sources), symbols=list(named)), args, over, read, with_inputs)
 
 
 def _by_symbol(source: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,9 +70,11 @@ def _by_symbol(source: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
         if len(named := {history.symbol: history for history in source}) < len(source):
             raise UserError("two Histories have the same symbol; give `symbol` to read_bars")
         return named
-    if not keys.get("file", {}).get("ticker") and (frames := _split(source)):
+    settings, symbols = without_terms(keys)
+    frames = {} if settings.file.ticker else _split(source)
+    if frames and (len(symbols) != 1 or symbols[0] in frames):
         return frames
-    if not (symbols := [keys["symbol"]] if "symbol" in keys else keys.get("symbols")):
+    if not symbols:
         raise UserError('say what the bars are of, as in symbol="EURUSD"; the costs of trading depend on it')
     return {symbols[0]: source}
 
@@ -84,12 +86,16 @@ def _split(frame: Any) -> dict[str, Any]:
     if frame.columns.nlevels == 2:
         level = int(any(is_named(str(name), "close") and len(str(name)) > 1 for name in frame.columns.unique(0)))
         return {str(symbol): frame.xs(symbol, axis=1, level=level) for symbol in frame.columns.unique(level)}
-    texts = [name for name in (*frame.index.names, *frame.columns) if isinstance(name, str)]
+    texts = [
+        name for name in (*frame.index.names, *frame.columns) if isinstance(name, str) and not only_resembles(name)
+    ]
     if (name := next((name for name in texts if is_named(name, "ticker")), None)) is None:
         return {}
     frame = frame.reset_index(name) if name not in frame.columns else frame
-    if (blank := frame[name].isna().to_numpy()).any():
+    if (blank := frame[name].isna().to_numpy()).any() and frame[name].nunique() > 1:
         raise UserError(f"the table, row {blank.argmax() + 1}: its {name} is empty; fill it in, or drop the row")
+    if blank.any():
+        return {}
     return {str(symbol): own.drop(columns=name) for symbol, own in frame.groupby(frame[name].to_numpy(), sort=False)}
 
 
@@ -106,7 +112,7 @@ def _as_feather(source: Any) -> memoryview:
         if isinstance(source, np.ndarray):
             table = pa.table({name: source[name] for name in source.dtype.names or ()})
         else:
-            table = pa.Table.from_pandas(source)
+            table = pa.Table.from_pandas(source.to_frame("close") if hasattr(source, "to_frame") else source)
     except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{_EXPECTED} ({error})") from None
     feather.write_feather(table, file := pa.BufferOutputStream(), compression="uncompressed")

@@ -139,8 +139,9 @@ def dataset(
     args: "StrategyArgs",
 ) -> None:
     """Write training, validation and test sets, split by time. Without a config the preset is zigzag."""
+    from bot.files.folder import list_files
     from bot.research.dataset import FORMATS, ExportOptions, write_dataset
-    from bot.research.resolve import resolve_strategy
+    from bot.research.resolve import resolve_data
 
     if not re.fullmatch(r"[1-9][0-9]?(/[1-9][0-9]?){1,2}", split):
         raise UserError("--split: write two or three whole shares, such as 80/20 or 60/20/20")
@@ -150,12 +151,15 @@ def dataset(
         raise UserError(f"{out} already holds a dataset; remove it, or choose another folder")
     if not args.config and not args.preset:
         args = replace(args, preset="zigzag")
-    settings, read = resolve_strategy(file, args, {"policy": {"fit": {"kohonen": kohonen}}} if kohonen else {})
+    data = resolve_data(list_files([file]), args, {"policy": {"fit": {"kohonen": kohonen}}} if kohonen else {})
+    if data.strategy.is_portfolio:
+        raise UserError("a dataset holds the rows of one symbol; choose it with --symbol")
+    bars = data.panel().bars[0]
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with progress_bar("Writing", len(read.bars)) as progress:
+        with progress_bar("Writing", len(bars)) as progress:
             export = ExportOptions([int(share) for share in split.split("/")], kind, scaled, times)
-            facts = write_dataset(settings, read.bars, out, export, progress) | {"timezone": read.timezone}
+            facts = write_dataset(data.strategy, bars, out, export, progress) | {"timezone": data.timezone}
     except OSError as error:
         raise UserError(f"cannot write in {out}: {error}") from None
     print(json.dumps(facts, indent=2) if as_json else table(facts))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,11 +22,14 @@ DAY_AND_CLOCK = (
 PACKED = r"((?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9])[ T_-]?([0-2][0-9](?:[0-5][0-9]){0,2})"  # 202401310930
 COUNT = r"-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?"
 SERIALS = range(10_000, 55_000)  # spreadsheets count days from 1900: these are 1927 to 2050
+_BARE_DAY = re.compile(r"[-./0-9]+")
 _EPOCH = date(1970, 1, 1).toordinal()
 _NEXT_YEAR = datetime.now(UTC).year + 1
 
 
 def day_of(cell: str) -> str:
+    if len(cell) <= 10 and _BARE_DAY.fullmatch(cell):
+        return cell
     match = re.match(DAY_AND_CLOCK, cell[:200], re.DOTALL)
     return match["day"] if match else cell
 
@@ -39,7 +43,12 @@ def is_epoch_or_serial(cell: str) -> bool:
 
 
 def is_dated(cell: str) -> bool:
-    if not 4 < len(cell) < 80 or re.fullmatch(r"[0-9]{1,4}[.,][0-9]+", cell):
+    return 4 < len(cell) < 80 and _is_dated(cell)
+
+
+@lru_cache(2**12)
+def _is_dated(cell: str) -> bool:
+    if re.fullmatch(r"[0-9]{1,4}[.,][0-9]+", cell):
         return False
     day = day_of(cell)
     if is_epoch_or_serial(cell) or re.fullmatch(PACKED, cell):
@@ -48,6 +57,7 @@ def is_dated(cell: str) -> bool:
     return len(words(day)) <= 4 and ":" not in day and any(parse_day(day, order) is not None for order in ORDERS)
 
 
+@lru_cache(2**16)  # the files of a folder have the same days
 def parse_day(text: str, order: str) -> int | None:
     """Return days since 1970, or None if unreadable. `order` is one of ORDERS, or a format for strptime."""
     try:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,8 @@ def _count(text: memoryview, char: str) -> int:
 
 def _split(line: bytes, separator: str) -> Row:
     text = line[: csv.field_size_limit()].decode(errors="replace").rstrip("\r\n")
-    return [cell.strip() for cell in next(csv.reader([text], delimiter=separator), [])]
+    cells = next(csv.reader([text], delimiter=separator), []) if '"' in text or not text else text.split(separator)
+    return list(map(str.strip, cells))
 
 
 def _values(row: Row) -> int:
@@ -69,14 +70,17 @@ def _values(row: Row) -> int:
 
 
 def _is_data(row: Row) -> bool:
-    return sum(map(is_number, row)) > 1 or any(map(is_dated, row))
+    return len(list(islice(filter(is_number, reversed(row)), 2))) > 1 or any(map(is_dated, row))
+
+
+def _is_numbering(row: Row) -> bool:
+    return [cell for cell in row if cell] == [str(index) for index in range(sum(map(bool, row)))]
 
 
 def _first_bar(rows: list[Row]) -> int:
     for needed in (4, 2):  # a title can hold as many values as a row of closes
         for start, row in enumerate(rows):
-            numbered = [cell for cell in row if cell] == [str(index) for index in range(sum(map(bool, row)))]
-            if _values(row) >= needed and _is_data(row) and not numbered:
+            if len(row) >= needed and _values(row) >= needed and _is_data(row) and not _is_numbering(row):
                 # A first bar with broken prices is no title.
                 dated = next((index for index, cell in enumerate(row) if is_dated(cell)), 0)
                 while start and len(rows[start - 1]) == len(row) and is_dated(rows[start - 1][dated]):
@@ -145,7 +149,7 @@ def _load(
     try:
         # Arrow's own threads pass each block from core to core, which can take half as long again.
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            table = pa.concat_tables(threads.map(read, _pieces(text)))
+            table = pa.concat_tables(threads.map(read, _pieces(text))) if len(text) > _PIECE else read(text)
     except pa.ArrowInvalid:
         try:
             table = read(text, careful=True)

@@ -17,7 +17,9 @@ INSTRUMENTS = "instruments.csv"
 _ENDINGS = re.compile(
     r"(?i)(\.(csv|tsv|txt|dat|prn|asc|json|jsonl|ndjson|parquet|pq|feather|arrow|xlsx?|ods|gz|zip|bz2|xz|zst))+$"
 )
-_TIMEFRAME = re.compile(r"(?i)[-_., ]+([mhdw][0-9]{1,3}|[0-9]{1,4}(s|m|min|h|d|w|hour|day)|hourly|daily|weekly)$")
+_TIMEFRAME = re.compile(
+    r"(?i)[-_., ]+(m[1-6]|m1[025]|m[23]0|h[123468]|h12|[dw]1|[0-9]{1,4}(s|m|min|h|d|w|hour|day)|hourly|daily|weekly)$"
+)
 _PROSE = re.compile(r"(?i)(read_?me|licen[cs]e|changelog|notes|requirements)\.txt")
 # How our own fills, trades, sweep tables and figures begin.
 _OUTPUT = re.compile(
@@ -101,7 +103,9 @@ class Symbols:
 def by_symbol(files: Iterable[Path], *written: Iterable[str]) -> dict[str, list[Path]]:
     """Group files by symbol. It is spelled as in the first of the `written` lists that has it, or else as its file."""
     lists, groups = [Symbols(symbols) for symbols in written], defaultdict(list)
+    first_seen: dict[str, str] = {}
     for path in files:
         names = spellings(path)
-        groups[next(filter(None, (each.find(name) for name in names for each in lists)), names[-1])].append(path)
+        symbol = next(filter(None, (each.find(name) for name in names for each in lists)), None)
+        groups[symbol or first_seen.setdefault(names[-1].casefold(), names[-1])].append(path)
     return dict(groups)

@@ -74,14 +74,18 @@ def read_instruments(path: Path) -> dict[str, InstrumentRow]:
     with reported(path):
         if len(data := unpack(path)) > _MAX_BYTES:
             raise FileError(f"it is larger than {_MAX_BYTES:,} bytes; it should have one row for each symbol")
-        lines = list(_lines(str(decoded(data)[0], "utf-8")))
+        text = str(decoded(data)[0], "utf-8")
+        separator = max(",;\t|", key=lambda each: _header(_split(text, each)))
+        lines = list(_lines(_split(text, separator)))
         mark = _decimal_mark([cell for _, cells in lines for key, cell in cells.items() if key not in _TEXTS])
         rows: dict[str, InstrumentRow] = {}
         seen: dict[str, int] = {}
         for line, cells in lines:
             if "symbol" not in cells:
                 raise FileError("the column symbol is empty; name the symbol, or remove the line", line)
-            cells = {key: cell if key in _TEXTS else _number(key, cell, mark, line) for key, cell in cells.items()}
+            cells = {
+                key: cell if key in _TEXTS else _number(key, cell, mark, separator, line) for key, cell in cells.items()
+            }
             if "instrument.kind" in cells:
                 cells["instrument.kind"] = cells["instrument.kind"].lower()
             symbol, row = cells.pop("symbol"), InstrumentRow(f"{path}, line {line}", cells)
@@ -99,13 +103,12 @@ def _check(symbol: str, row: InstrumentRow) -> None:
     validated(_Cells, row.over({"symbol": symbol}), lambda _: row.place)
 
 
-def _lines(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+def _lines(rows: list[tuple[int, list[str]]]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield the number of each line below the header, and its filled cells by key."""
-    tables = (_split(text, separator) for separator in ",;\t|")
-    rows, start = max(((rows, _header(rows)) for rows in tables), key=lambda table: table[1][0])
-    if not start[0]:
+    width, start = _header(rows)
+    if not width:
         raise FileError("found no header with the column `symbol`; begin it with a line such as symbol,costs.spread")
-    (line, header), *rows = rows[start[1] :]
+    (line, header), *rows = rows[start:]
     keys = _keys(header, line)
     for line, row in rows:
         if stray := [at for at, cell in enumerate(row) if cell and not (header[at:] and (header[at] or not at))]:
@@ -157,14 +160,15 @@ def _decimal_mark(cells: list[str]) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
-def _number(key: str, cell: str, mark: str | None, line: int) -> str:
+def _number(key: str, cell: str, mark: str | None, separator: str, line: int) -> str:
     """Spell a number as a config does. What is none is left for the schema to refuse."""
     digits = cell.removesuffix("%")
     if not (marks := readings(digits)):
         return cell
-    if len(marks) > 1 and mark is None and "," in digits:
+    # Semicolons go with decimal commas, and so with dots between thousands.
+    if len(marks) > 1 and mark is None and re.search("[.,]" if separator == ";" else ",", digits):
         raise FileError(
-            f"{key}: the comma in {quoted(cell)} could mark decimals or thousands; write a dot, or neither",
+            f"{key}: the mark in {quoted(cell)} could be for decimals or thousands; write 1234 or 1.2340",
             line,
         )
     return plain_number(digits, mark if mark in marks else marks[0]) + cell[len(digits) :]

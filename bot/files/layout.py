@@ -11,7 +11,7 @@ from bot.config.strategy import FileSettings
 from bot.files.dates import is_dated
 from bot.files.errors import FileError, choose_ticker, option, quoted
 from bot.files.further import RATES, find_further
-from bot.files.names import CLOCK_PARTS, DAY_PARTS, PRICES, is_named, part_of, resembles_price, role_of, words
+from bot.files.names import CLOCK_PARTS, DAY_PARTS, PRICES, is_named, only_resembles, part_of, role_of, words
 from bot.files.numbers import is_number, to_float
 from bot.files.table import Row, Table
 from bot.files.timestamps import is_clock
@@ -52,7 +52,7 @@ def find_layout(table: Table, settings: FileSettings, wanted: Sequence[str] = ()
     ticker, foreign = _ticker_row(table.above, settings.ticker)
     further = find_further(header, wanted, rates, foreign | set(roles.values()))
     # A policy may also read a column that has a role, such as a count of ticks.
-    apart = {index for name, index in further.items() if name in RATES or resembles_price(header[index])}
+    apart = {index for name, index in further.items() if name in RATES or only_resembles(header[index])}
     named = _by_name(table, header, foreign | apart | set(roles.values()), ticker)
     if "date" not in roles and "time" in roles and not all(map(is_clock, columns[roles["time"]][:5])):
         roles["date"] = roles.pop("time")

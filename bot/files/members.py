@@ -22,24 +22,25 @@ class Members:
     """
 
     def __init__(
-        self, keys: Mapping[str, Any], rows: Mapping[str, InstrumentRow], traded: Sequence[str], at_hand: Sequence[str]
+        self,
+        provisional: StrategySettings,
+        keys: Mapping[str, Any],
+        rows: Mapping[str, InstrumentRow],
+        traded: Sequence[str],
+        at_hand: Sequence[str],
     ) -> None:
         self._keys, self._rows, self._traded, self._at_hand = keys, rows, traded, at_hand
+        self._sizing = provisional.sizing
         self._terms: dict[str, MarketSettings] = {}
         self._conversions: dict[str, float | None] = {}  # in place of the keys' own
         self._unconverted: dict[str, str] = {}  # why each symbol's profit counts as it is
         self.rates: dict[str, RateSource] = {}
-        stated = validated(
-            MarketSettings, {"symbol": "any", "timeframe": 1, **self._account_keys}, lambda _: ""
-        ).account
-        self.currency = stated.currency or common_currency(map(self.terms, traded))
-        self._account = {"currency": self.currency, "capital": stated.capital or usual_capital(self.currency)}
-        for symbol in traded:
-            self._plan_conversion(self.terms(symbol))
-
-    @property
-    def _account_keys(self) -> dict[str, Any]:
-        return {"account": self._keys.get("account", {}), "instrument": {"conversion": 1}}
+        self._account = keys.get("account", {})
+        if provisional.account.currency or len(traded) > 1:  # else the one symbol counts in its own currency
+            currency = provisional.account.currency or common_currency(map(self.terms, traded))
+            self._account = {"currency": currency, "capital": provisional.account.capital or usual_capital(currency)}
+            for symbol in traded:
+                self._plan_conversion(self.terms(symbol), currency)
 
     def terms(self, symbol: str) -> MarketSettings:
         """Return a symbol's instrument and costs, apart from any account."""
@@ -53,11 +54,9 @@ class Members:
         shared = {"timeframe": timeframe, "account": self._account}
         if len(self._traded) == 1:
             symbol = self._traded[0]
-            keys = self._row(symbol).over(keys) | {"symbol": symbol, "timeframe": timeframe}
-            if has_sure_quote(self.terms(symbol)) or keys.get("account", {}).get("currency"):
-                keys = merged(keys | shared, self._conversion(symbol))
+            keys = merged(self._row(symbol).over(keys) | shared | {"symbol": symbol}, self._conversion(symbol))
             return validated(StrategySettings, keys, lambda _: "").with_point(points[symbol])
-        keys |= {"symbols": self._traded} | shared | self._sizing()
+        keys |= {"symbols": self._traded} | shared | self._sizing_keys()
         own = ("instrument", "costs", "hours", "lots")
         return validated(StrategySettings, keys, lambda _: "").with_members(
             self._validated(symbol, shared | self._conversion(symbol), own).with_point(points[symbol])
@@ -85,7 +84,7 @@ class Members:
         place = ": ".join(filter(None, (self._row(symbol).place, printable(symbol))))
         return validated(MarketSettings, merged(keys, over) | {"symbol": symbol}, lambda _: place)
 
-    def _sizing(self) -> dict[str, Any]:
+    def _sizing_keys(self) -> dict[str, Any]:
         """Turn sizing by risk off where the rows give lots. One account cannot have both."""
         unsized = [symbol for symbol in self._traded if "lots" not in self._row(symbol).cells]
         if len(unsized) == len(self._traded):
@@ -93,8 +92,7 @@ class Members:
         place = next(self._row(symbol).place for symbol in self._traded if symbol not in unsized)
         if unsized and self._keys.get("lots") is None:
             raise UserError(f"{place} gives lots, and {listing(unsized)} none; give lots for every symbol or for none")
-        keys = {"symbol": "any", "timeframe": 1, "sizing": self._keys.get("sizing")}
-        if validated(StrategySettings, keys, lambda _: "").sizer:
+        if self._sizing and self._sizing.enabled:
             raise UserError(f"{place}: lots and sizing both say how large a position is; remove one")
         return {"sizing": "off"}
 
@@ -102,8 +100,8 @@ class Members:
     def _pairs(self) -> dict[str, MarketSettings]:
         return {symbol: terms for symbol in self._at_hand if (terms := self.terms(symbol)).contract.base}
 
-    def _plan_conversion(self, terms: MarketSettings) -> None:
-        symbol, currency, (base, quote) = terms.symbol, self.currency, (terms.contract.base, terms.contract.quote)
+    def _plan_conversion(self, terms: MarketSettings, currency: str) -> None:
+        symbol, base, quote = terms.symbol, terms.contract.base, terms.contract.quote
         fixed = terms.instrument.conversion
         # A rate among the keys of the whole portfolio is meant for those of its symbols that need one.
         is_own = "instrument.conversion" in self._row(symbol).cells or len(self._traded) == 1

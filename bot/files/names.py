@@ -3,6 +3,7 @@
 # ruff: noqa: RUF001
 import re
 import unicodedata
+from itertools import filterfalse
 
 PRICES = ("open", "high", "low", "close")
 DAY_PARTS, CLOCK_PARTS = ("year", "month", "date"), ("time", "minute", "second")
@@ -65,7 +66,7 @@ _MONTHS = (
 
 def words(text: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
-    bare = "".join(char for char in unicodedata.normalize("NFKD", spaced.casefold()) if not unicodedata.combining(char))
+    bare = "".join(filterfalse(unicodedata.combining, unicodedata.normalize("NFKD", spaced.casefold())))
     return re.findall(r"[^\W\d_]+", bare.replace("ı", "i"))
 
 
@@ -110,10 +111,10 @@ def is_named(header: str, role: str) -> bool:
     return (role_of(header) or [None])[0] == role
 
 
-def resembles_price(header: str) -> bool:
-    """Tell whether a price's name is only part of this header, as in high_yield."""
+def only_resembles(header: str) -> bool:
+    """Tell whether a role's name is only part of this header, as in high_yield. Volumes and spreads add their unit."""
     role, rank = role_of(header) or ("", 0)
-    return role in PRICES and rank >= _LOOSE
+    return rank >= _LOOSE and role not in ("volume", "spread")
 
 
 def part_of(header: str) -> str | None:

@@ -19,6 +19,7 @@ NO_VALUE = rf"(?i)^[{SPACES}]*(|-+|—|\.|null|none|nan|#?n/?a)[{SPACES}]*$"
 FRACTIONS = "32nds"  # stands for the decimal mark of prices that are written in fractions
 # Whole points, and then eighths, or 32nds with or without a digit for the eighths of one.
 _FRACTION = re.compile(r"([0-9]{1,9})['\u2019-](?:([0-7])|([0-2][0-9]|3[01])([0-35-8+]?))")
+_ONLY_DOTS = re.compile(r"(?:[^\n.,]*+(?:\.[^\n.,]*+)?\n)*+")  # no line has a comma, or two dots
 _EIGHTHS = {"": 0, "+": 4} | {str(eighths * 10 // 8): eighths for eighths in range(8)}  # .125 is written 1, .75 is 7
 
 
@@ -34,7 +35,7 @@ _PATTERNS = {mark: re.compile(_pattern(mark)) for mark in ".,"}
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.match(cell) for pattern in _PATTERNS.values()) or bool(_FRACTION.fullmatch(cell))
+    return bool(_PATTERNS["."].match(cell) or _PATTERNS[","].match(cell) or _FRACTION.fullmatch(cell))
 
 
 def readings(cell: str) -> list[str]:
@@ -60,15 +61,17 @@ def to_float(cell: str) -> float:
 
 def is_plain(cells: Iterable[str], decimal: str) -> bool:
     """Tell whether Arrow's own parser will take these cells."""
-    return all(re.fullmatch(rf"[-+0-9eE{decimal}]*|null|NaN|nan", cell) for cell in cells)
+    return all(map(re.compile(rf"[-+0-9eE{decimal}]*|null|NaN|nan").fullmatch, cells))
 
 
 def decimal_mark(prices: list[str], others: list[str]) -> str:
     """Return the mark under which more cells are numbers. 1.234 is one under both, so other columns may decide."""
     if _are_fractions(prices):
         return FRACTIONS
+    if _ONLY_DOTS.fullmatch("\n".join([*prices, *others, ""])):
+        return "."
     for cells in (prices, [cell.removesuffix("%") for cell in others]):
-        dot, comma = (sum(bool(pattern.match(cell)) for cell in cells) for pattern in _PATTERNS.values())
+        dot, comma = (sum(map(bool, map(pattern.match, cells))) for pattern in _PATTERNS.values())
         if dot != comma:
             return "." if dot > comma else ","
     if unclear := next((cell for cell in prices if "," in cell and is_number(cell)), None):
@@ -82,7 +85,7 @@ def decimal_mark(prices: list[str], others: list[str]) -> str:
 def _are_fractions(prices: list[str]) -> bool:
     """Tell 110'295 in 32nds from the same with a thousands mark: 32nds leap from '315 to the next point's '000."""
     found = [match for match in map(_FRACTION.fullmatch, prices) if match]
-    if len(found) <= 0.9 * sum(map(is_number, prices)):
+    if not found or len(found) <= 0.9 * sum(map(is_number, prices)):
         return False
     if len({match[1] for match in found}) == 1 and all(_PATTERNS["."].match(match[0]) for match in found):
         raise FileError(

@@ -25,27 +25,34 @@ _STALE = 10 * DAY  # longer than any holiday
 def read_portfolio(
     files: Mapping[str, Sequence[Path]],
     traded: Sequence[str],
+    inputs: Sequence[str],
     provisional: StrategySettings,
     keys: Mapping[str, Any],
     rows: Mapping[str, InstrumentRow],
     read: Reader,
 ) -> MarketData:
-    """Read the `traded` symbols, and those that they need. `provisional` is `keys` as validated without any symbol."""
+    """Read the `traded` symbols, those whose bars are `inputs`, and those that give a rate.
+
+    `provisional` is `keys` as validated without any symbol.
+    """
     if len(traded) > MAX_SYMBOLS:
         raise UserError(
             f"there are {len(traded):,} symbols, and the limit is {MAX_SYMBOLS:,}; "
             "move some files away, or choose among them with `symbols`"
         )
-    traded, inputs = sorted(traded), provisional.policy.other_symbols
+    traded = sorted(traded)
     _require_one_file(files, [*traded, *inputs])
-    members = Members(keys, rows, traded, list(files))
+    members = Members(provisional, keys, rows, traded, list(files))
     wanted = sorted({*traded, *inputs, *(source.symbol for source in members.rates.values())})
     _require_one_file(files, wanted)
+
+    links, is_traded = provisional.policy.inputs.links, set(traded)
 
     def read_one(symbol: str) -> BarFile:
         timezone = rows.get(symbol, NO_ROW).cells.get("timezone", provisional.timezone)
         timeframe = provisional.timeframe if "timeframe" in keys else None
-        columns = provisional.policy.columns if symbol in traded else ()
+        columns = provisional.policy.columns if symbol in is_traded else ()
+        columns += links[symbol].inputs.further_columns if symbol in links else ()
         return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
 
     bars = _read_all(wanted, read_one)

@@ -11,7 +11,7 @@ from bot.config.load import nested, parse_assignments, preset, strategy_keys, va
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
-from bot.files.folder import Listing, Symbols, by_symbol, spellings
+from bot.files.folder import INSTRUMENTS, Listing, Symbols, by_symbol, spellings
 from bot.files.instruments import InstrumentRow, read_instruments
 from bot.files.market_data import MarketData
 from bot.files.portfolio import Reader, read_portfolio
@@ -96,7 +96,8 @@ def resolve_data(
         files = by_symbol(found.files, chosen, inputs, rows)
     named = Symbols(rows)
     row_of = {symbol: name for symbol, paths in files.items() if (name := named.find(symbol, *spellings(paths[0])))}
-    if found.is_whole and not chosen and (lacking := sorted(rows.keys() - row_of.values())):
+    lacking = [] if chosen else sorted(rows.keys() - row_of.values())
+    if found.is_whole and lacking:
         raise UserError(
             f"{rows[lacking[0]].place}: there is no file of {listing(lacking)}; add one that is named after it, "
             "remove the row, or choose the rest with `symbols`"
@@ -109,7 +110,7 @@ def resolve_data(
         rowless = [data.strategy.symbol] * (not has_row)
     else:
         own = {symbol: rows[name] for symbol, name in row_of.items()}
-        data = read_portfolio(files, chosen or list(files), first, keys, own, read)
+        data = read_portfolio(files, chosen or list(files), inputs, first, keys, own, read)
         rowless = [member.symbol for member in data.strategy.members if member.symbol not in own]
 
     notes = [f"Not read, as they are no files of bars: {listing(found.passed_over)}"] * bool(found.passed_over)
@@ -117,6 +118,10 @@ def resolve_data(
         notes.append(f"Not traded, as the strategy names other symbols: {listing(untraded)}")
     if table and rowless:
         notes.append(f"{table} has no row for {listing(rowless)}, so the strategy's keys apply")
+    if lacking and len(found.files) > 1:
+        notes.append(f"Not traded, as {table} has their rows but their bars were not given: {listing(lacking)}")
+    if "instruments" not in keys and not table and (beside := found.files[0].parent / INSTRUMENTS).is_file():
+        notes += [f"{beside} is not read for a lone file; to use it, set instruments={beside}"] * (not found.symbols)
     return replace(
         data,
         paths=[*data.paths, *filter(None, [table])],

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
 from bot.errors import UserError
-from bot.files import delimited, read_bars, reader, unpack, write_bars
+from bot.files import delimited, read_bars, unpack, write_bars
 from bot.service.start import read_history
 from bot.store.identity import Identity
 from strategies.market.bars import COLUMNS, min_gap, validity_rules
@@ -149,7 +149,7 @@ def test_a_header_in_a_wrongly_guessed_code_page_is_refused(tmp_path, monkeypatc
     text = "\n".join([header, *clean()[1:]]).encode(encoding)
     garbled = text.decode(guess, "replace").encode()
     match = SimpleNamespace(encoding=guess, output=lambda: garbled)
-    monkeypatch.setattr(reader, "from_bytes", lambda *_, **__: SimpleNamespace(best=lambda: match))
+    monkeypatch.setattr("bot.files.unpack.from_bytes", lambda *_, **__: SimpleNamespace(best=lambda: match))
     assert "save it as UTF-8" in refusal(tmp_path, text)
     assert_same(read(tmp_path, text, columns=HEADER).bars)
 
