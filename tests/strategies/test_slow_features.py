@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from kernels.device import open_device
 from strategies.datasets.dataset import Dataset
 from strategies.datasets.labels import Forward
 from strategies.features.slow import deviations
@@ -135,7 +136,8 @@ def test_funding_that_settles_every_eighth_bar_counts_in_full():
 
 
 @pytest.mark.parametrize("method", [fitting, fast_strategy])
-def test_a_model_is_the_same_alone_and_beside_others_whose_bars_its_memory_could_reach(method):
+def test_a_model_is_the_same_alone_and_beside_others_whose_bars_its_memory_could_reach(method, monkeypatch):
+    monkeypatch.setattr(open_device("cpu"), "batch_bytes", 2**30)
     strategy, bars, ends = method(policy={"features": ["candle", "trend"]}), trending(900), [499, 700, 899]
     together = models_of(strategy, bars, ends)
     assert [model.checksum for model in together] == [models_of(strategy, bars, [end])[0].checksum for end in ends]
