@@ -112,7 +112,9 @@ def _as_feather(source: Any) -> memoryview:
         if isinstance(source, np.ndarray):
             table = pa.table({name: source[name] for name in source.dtype.names or ()})
         else:
-            table = pa.Table.from_pandas(source.to_frame("close") if hasattr(source, "to_frame") else source)
+            frame = source.to_frame("close") if hasattr(source, "to_frame") else source
+            # Evenly spaced epochs become a RangeIndex, which Arrow would leave out.
+            table = pa.Table.from_pandas(frame, preserve_index=True if frame.index.name else None)
     except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{_EXPECTED} ({error})") from None
     feather.write_feather(table, file := pa.BufferOutputStream(), compression="uncompressed")
