@@ -1,4 +1,4 @@
-"""A MetaTrader export of a million bars, beside pandas.read_csv and date parsing, tuned in three ways."""
+"""A MetaTrader export of a million bars, beside pandas.read_csv and date parsing, tuned in three ways; folders."""
 
 import gzip
 from functools import partial
@@ -10,6 +10,8 @@ import pandas as pd
 
 from benchmarks.measure import bars_file, python, timed
 from bot.files import read_bars
+from bot.files.folder import list_files
+from bot.research.resolve import StrategyArgs, resolve_data
 from kernels.device import Device
 from strategies.market.bars import COLUMNS, Bars
 from strategies.market.synthetic import synthetic_bars
@@ -56,3 +58,13 @@ def run(_: Device, __: Path | None) -> None:
             print(f"  habibot, {name}: {timed(partial(read_bars, other))[0]:.3f} s")
         whole = python("-m", "bot", "bars", path)
         print(f"  `habibot bars`, whole process: {whole.seconds:.2f} s and {whole.mebibytes:.0f} MiB")
+    for count in (50, 1000):
+        read_folder(count)
+
+
+def read_folder(count: int) -> None:
+    with TemporaryDirectory() as folder:
+        for seed in range(count):
+            bars_file(synthetic_bars(750, 86_400, 1_700_000_000, seed=seed), Path(folder) / f"S{seed}.csv")
+        seconds, _ = timed(lambda: resolve_data(list_files([Path(folder)]), StrategyArgs()).panel(), repeats=1)
+        print(f"  a folder of {count:,} files of 750 daily bars: {seconds:.2f} s")

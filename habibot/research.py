@@ -83,6 +83,6 @@ def _resolve(
 ) -> MarketData:
     keys = {key: str(value) if isinstance(value, PathLike) else value for key, value in keys.items()}
     data = resolve_source(source, StrategyArgs(Path(config) if config else None, name), keys, with_inputs)
-    for note in data.notes:
+    for note in data.notes if with_inputs else ():  # they are about trading
         warnings.warn(note, stacklevel=3)
     return data

@@ -60,8 +60,14 @@ GATE = np.dtype(
 )
 
 
-SIZED_PORTFOLIO = np.dtype([("time", "i8"), ("rounds", "i8"), ("sized", "i8"), ("pace", "f8"), ("level", "f8")])
-"""The last round's time; the rounds so far, and those with a position; a round's seconds; the weights' usual risk."""
+SIZED_PORTFOLIO = np.dtype(
+    [
+        *((name, "i8") for name in ("time", "rounds", "sized")),  # the last round's time, and those with a position
+        ("pace", "f8"),  # seconds to a round
+        *((name, "f8") for name in ("risk", "level")),  # of the weights: now, and of late
+        *((name, "f8") for name in ("gain", "surprise")),  # theirs this round, and its usual excess variance
+    ]
+)
 
 SIZED_SYMBOL = np.dtype(
     [

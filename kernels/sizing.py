@@ -20,6 +20,7 @@ _SHRINK = 0.5  # of the correlations, which an optimiser would otherwise bet on
 _SWEEPS, _SETTLED = 8, 1e-3
 _KELLY = 0.5  # the most of the weights that would grow capital fastest, if the forecasts were right
 _LEVEL_SPAN, _PEAK = 20, 1.5  # rounds over which the volatility is held at its target, and its most against that
+_SURPRISE_SPAN = 1000  # rounds over which the risk that was foreseen is set against the one that came
 _BAND, _LOT_BAND = 0.05, 0.1  # of a symbol's usual weight and of its smallest order's: no trade closes a smaller gap
 _SILENCE = 10 * 86_400  # seconds, and at least ten bars, after which a symbol no longer counts
 
@@ -135,6 +136,10 @@ def _note_terms(symbol: np.void, bar: Floats, horizon: float, out: Floats) -> No
 
 @cpu_kernel
 def _start_round(time: int, whole: np.void, symbols: Records, weeks: Floats, matrix: Floats) -> None:
+    if whole["risk"] and whole["pace"]:
+        excess = min(whole["gain"] ** 2 / (whole["risk"] ** 2 * whole["pace"] / YEAR), 36.0) - 1
+        whole["surprise"] = smoothed(whole["surprise"], excess, whole["sized"] + _SURPRISE_SPAN / 10, _SURPRISE_SPAN)
+    whole["gain"] = 0.0
     if whole["rounds"]:
         whole["pace"] = smoothed(whole["pace"], time - whole["time"], whole["rounds"], 1000)
     whole["rounds"], whole["time"] = whole["rounds"] + 1, time
@@ -155,14 +160,14 @@ def _scale(weights: Floats, pull: Floats, whole: np.void, starts_round: bool, ru
     variance = 0.0
     for i in range(len(weights)):
         variance += weights[i] * (pull[i] - _SHRINK * weights[i]) / (1 - _SHRINK)
-    if not weights.any():
-        return 0.0
     # A hedge is never as good as it was measured to be.
-    risk = math.sqrt(max(variance, 0.25 * (weights * weights).sum()))
+    whole["risk"] = risk = math.sqrt(max(variance, 0.25 * (weights * weights).sum()))
+    if not risk:
+        return 0.0
     if starts_round or not whole["sized"]:
         whole["sized"] += 1
         whole["level"] = smoothed(whole["level"], risk, whole["sized"], _LEVEL_SPAN)
-    scale = rules.risk / max(whole["level"], risk / _PEAK)
+    scale = rules.risk / max(whole["level"], risk / _PEAK) / math.sqrt(max(1 + whole["surprise"], 0.5))
     return float(min(scale, _KELLY * rules.capital) if rules.horizon else scale)
 
 
@@ -185,8 +190,11 @@ def size_steps(
             _start_round(times[t], whole, symbols, weeks, matrix)
         due, weights = np.flatnonzero(bars[:, t, CLOSE]), symbols["weight"].copy()
         for k, i in enumerate(due):
-            observe(symbols[i], times[t], bars[i, t, CLOSE])
-            _note_terms(symbols[i], bars[i, t], rules.horizon, terms[k])
+            symbol, close = symbols[i], bars[i, t, CLOSE]
+            if weights[i]:
+                whole["gain"] += weights[i] * symbol["value"] / symbol["lot_risk"] * (close / symbol["close"] - 1)
+            observe(symbol, times[t], close)
+            _note_terms(symbol, bars[i, t], rules.horizon, terms[k])
         if rules.horizon:
             pull = optimise(terms, due, matrix, weights, rules.long_only)
         else:

@@ -20,7 +20,8 @@ _ENDINGS = re.compile(
 _TIMEFRAME = re.compile(
     r"(?i)[-_., ]+(m[1-6]|m1[025]|m[23]0|h[123468]|h12|[dw]1|[0-9]{1,4}(s|m|min|h|d|w|hour|day)|hourly|daily|weekly)$"
 )
-_PROSE = re.compile(r"(?i)(read_?me|licen[cs]e|changelog|notes|requirements)\.txt")
+_PROSE = re.compile(r"(?i)(read_?me|licen[cs]e|changelog|notes|requirements)(\.txt)?")
+_DOCUMENT = re.compile(r"(?i)\.(md|html?|pdf|png|ya?ml|py|ipynb|log|safetensors)$")
 # How our own fills, trades, sweep tables and figures begin.
 _OUTPUT = re.compile(
     rb'time,symbol,units,|(symbol,)?open_time,close_time,(symbol,)?side,|rank,file,|\{\s*"(bars|backtests)": [0-9]+,'
@@ -64,11 +65,11 @@ def _entries(path: Path) -> list[Path]:
 
 
 def _holds_bars(path: Path, named: bool) -> bool:
-    """Judge a file by its name and its start. One that the user names needs no ending."""
+    """Judge a file by its name and its start. One that the user names needs no known ending."""
     if path.is_dir() or _PROSE.fullmatch(path.name):
         return False
     if not _ENDINGS.search(path.name):
-        return named and not path.suffix and not _PROSE.fullmatch(f"{path.name}.txt")
+        return named and not _DOCUMENT.search(path.name)
     with suppress(OSError), path.open("rb") as file:  # the reader says what is wrong
         return not _OUTPUT.match(file.read(64))
     return True

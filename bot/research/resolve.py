@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from bot.config.load import nested, parse_assignments, preset, strategy_keys, validated, with_model
 from bot.config.strategy import StrategySettings
@@ -105,7 +107,7 @@ def resolve_data(
 
     if len(found.files) == 1 and len(chosen) < 2 and not set(inputs) - {*(chosen or files)}:
         name = named.find(*chosen) if chosen else next(iter(row_of.values()), None)
-        own_keys = {**keys, "symbol": found.symbols[0]} if found.symbols and not chosen else keys
+        own_keys = {**keys, "symbol": next(iter(files))} if (found.symbols or inputs) and not chosen else keys
         data, has_row = _resolve_file(found.files[0], own_keys, rows, name, read)
         rowless = [data.strategy.symbol] * (not has_row)
     else:
@@ -114,7 +116,7 @@ def resolve_data(
         rowless = [member.symbol for member in data.strategy.members if member.symbol not in own]
 
     notes = [f"Not read, as they are no files of bars: {listing(found.passed_over)}"] * bool(found.passed_over)
-    if chosen and len(found.files) > 1 and (untraded := sorted(files.keys() - {*chosen})):
+    if chosen and len(found.files) > 1 and (untraded := sorted(files.keys() - {*chosen, *inputs})):
         notes.append(f"Not traded, as the strategy names other symbols: {listing(untraded)}")
     if table and rowless:
         notes.append(f"{table} has no row for {listing(rowless)}, so the strategy's keys apply")
@@ -149,21 +151,31 @@ def _resolve_file(
     return MarketData(strategy.with_point(file.spreads.point), {strategy.symbol: file}, [path]), name is not None
 
 
+class _Provisional(StrategySettings):
+    """A strategy whose file has yet to give its timeframe, and so the lookback of features with a longer one."""
+
+    @model_validator(mode="after")
+    def _window_is_long_enough(self) -> Self:
+        return self
+
+
 def without_terms(keys: Mapping[str, Any]) -> tuple[StrategySettings, tuple[str, ...]]:
     """Validate what holds for any symbol, as a portfolio's keys are. Return that, and the symbols that are chosen."""
-    named = validate_strategy({key: keys[key] for key in keys.keys() & _SYMBOL_KEYS}, "any", timeframe=1)
+    named = validate_strategy({key: keys[key] for key in keys.keys() & _SYMBOL_KEYS}, "any")
     chosen = named.symbols or ((named.symbol,) if "symbol" in keys else ())
-    return validate_strategy(_merged(keys, {"symbols": ("one", "other")}), "", timeframe=1), chosen
+    return validate_strategy(_merged(keys, {"symbols": ("one", "other")}), ""), chosen
 
 
 def _provisional_strategy(path: Path, keys: Mapping[str, Any]) -> StrategySettings:
     """Return the strategy as far as it can be known without reading the file."""
-    return validate_strategy(keys, _guess_symbol(path), timeframe=1)
+    return validate_strategy(keys, _guess_symbol(path))
 
 
-def validate_strategy(keys: Mapping[str, Any], symbol: str, timeframe: int) -> StrategySettings:
+def validate_strategy(keys: Mapping[str, Any], symbol: str, timeframe: int | None = None) -> StrategySettings:
     named = {} if keys.get("symbols") else {"symbol": symbol}
-    return validated(StrategySettings, {"timeframe": timeframe, **named, **keys}, lambda _: "")
+    return validated(
+        StrategySettings if timeframe else _Provisional, {"timeframe": timeframe or 1, **named, **keys}, lambda _: ""
+    )
 
 
 def _guess_symbol(path: Path, ticker: str | None = None) -> str:

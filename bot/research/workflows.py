@@ -9,20 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from bot.config.strategy import StrategySettings
 from bot.engine.trade import Trade
-from bot.errors import UserError
 from bot.files.market_data import MarketData
 from bot.research import frames, tables
 from bot.research.backtest import Backtest, backtest
 from bot.research.last_window import train_last_window
 from bot.research.period import WHOLE, Period
 from bot.research.summary import format_summary, summarise
-from bot.text import listing
 from bot.training.backends import TrainingBackend, backend_for
 from bot.training.frozen import frozen_model
 from kernels.arrays import Floats
-from strategies.market.bars import iso, seconds
+from strategies.market.bars import seconds
 from strategies.model import Model
-from strategies.portfolio.panel import Panel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -97,28 +94,13 @@ def run_backtest(
     progress: Callable[[float], None] = lambda _: None,
 ) -> Result:
     """Backtest the period. `progress` takes the share that is done."""
+    for note in period.check(data):
+        notify(note)
     panel = data.panel(period.end)
-    _check_period(data, panel, period, notify)
     details = backtest(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
     summary = summarise(details, data.timezone)
     summary["assumptions"] |= data.assumed
     return Result(summary, details)
-
-
-def _check_period(data: MarketData, panel: Panel, period: Period, notify: Callable[[str], None]) -> None:
-    """Refuse a period without bars, and name the symbols that cannot be traded in it."""
-    lookback, start = data.strategy.policy.lookback, period.start
-    inside = [len(bars) and (start is None or bars["time"][-1] >= start) for bars in panel.bars]
-    if not any(inside) and period != WHOLE:
-        whole = data.panel().times
-        raise UserError(f"no bar lies in that period: they run from {iso(whole[0])} to {iso(whole[-1])}")
-    if not data.strategy.is_portfolio:
-        return
-    if outside := [symbol for symbol, has_bars in zip(panel.symbols, inside, strict=True) if not has_bars]:
-        notify(f"Not traded, as they have no bars in that period: {listing(outside)}")
-    counts = zip(panel.symbols, map(len, panel.bars), strict=True)
-    if short := [symbol for symbol, count in counts if count <= lookback and symbol not in outside]:
-        notify(f"Not traded, as a decision and its fill take {lookback + 1:,} bars: {listing(short)}")
 
 
 def train_once(data: MarketData, backend: TrainingBackend, until: datetime | None) -> tuple[Model, dict[str, Any]]:

@@ -20,7 +20,7 @@ def read(folder, text, encoding="utf-8"):
     [
         "symbol,instrument.kind,instrument.contract_size,costs.commission\nNA,forex,100000,0.05%\nBRK.B,,0.125",
         "sep=;\r\nSymbol;Kind;Contract size;Commission;\r\nNA;Forex;100.000;0,05 %;\r\n;;;;\r\nBRK.B;;0,125;;\r\n",
-        ',name,symbol,kind,contract_size,commission\n\n0,"a, b", NA ,forex,"100,000",0.05%\n# a\n1,,BRK.B,-,0.125,#N/A',
+        ',Note,symbol,kind,contract_size,commission\n\n0,"a,b", NA ,forex,"100,000",0.05%\n# a\n1,,BRK.B,-,0.125,#N/A',
     ],
 )
 def test_it_is_read_as_users_save_it(tmp_path, text, encoding):
