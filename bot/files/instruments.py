@@ -26,7 +26,7 @@ _SECTIONS: dict[str, type[Settings]] = {"instrument": InstrumentSettings, "costs
 _KEYS = ["symbol", "timezone", "lots", *(f"{name}.{key}" for name, of in _SECTIONS.items() for key in of.model_fields)]
 _KEY_OF = {folded(name): key for key in _KEYS for name in (key, key.rpartition(".")[2])} | {folded("ticker"): "symbol"}
 _TEXTS = "symbol", "timezone", "instrument.kind", "instrument.base", "instrument.quote"
-_REMARKS = {folded(name) for name in ("name", "description", "note", "notes", "comment", "comments")}
+_REMARKS = re.compile(r"(?i)#.*|(name|description|note|comment|remark|sector|exchange)s?")  # columns for people
 _MAX_BYTES = 2**24
 
 
@@ -144,11 +144,11 @@ def _keys(header: list[str], line: int) -> list[str | None]:
     for at, (name, key) in enumerate(zip(header, keys, strict=True)):
         if key and key in keys[:at]:
             raise FileError(f"columns {keys.index(key) + 1} and {at + 1} are both {key}; keep one", line)
-        if name and not key and folded(name) not in _REMARKS:
+        if name and not key and not _REMARKS.fullmatch(name):
             nearest = get_close_matches(name.lower(), _KEYS, n=1, cutoff=0)[0]
             raise FileError(
-                f"column {at + 1}, {quoted(name)}, is no key; the nearest is {nearest}. "
-                "Columns named name, description or note are not read",
+                f"column {at + 1}, {quoted(name)}, is no key; the nearest is {nearest}; "
+                "correct it, or begin its name with # to have it passed over",
                 line,
             )
     return keys
@@ -162,7 +162,7 @@ def _decimal_mark(cells: list[str]) -> str | None:
 
 def _number(key: str, cell: str, mark: str | None, separator: str, line: int) -> str:
     """Spell a number as a config does. What is none is left for the schema to refuse."""
-    digits = cell.removesuffix("%")
+    digits = cell.removesuffix("%").replace("\u2212", "-")
     if not (marks := readings(digits)):
         return cell
     # Semicolons go with decimal commas, and so with dots between thousands.

@@ -107,6 +107,8 @@ def _common_timeframe(files: Mapping[str, BarFile]) -> int:
 def _rate_notes(members: Members, files: Mapping[str, BarFile]) -> Iterator[str]:
     for symbol, source in members.rates.items():
         own, rates, timeframe = files[symbol].bars, files[source.symbol].bars, files[symbol].timeframe
+        if not len(own) or not len(rates):  # as in an empty slice of a History
+            continue
         first, first_rate = (steps[0] for steps in Panel.of({"a": own[:2], "b": rates[:2]}, timeframe).steps)
         start, end = iso(rates["time"][0]), iso(rates["time"][-1])
         if own["time"][-1] < first_rate or rates["time"][-1] < own["time"][0]:

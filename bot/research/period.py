@@ -1,11 +1,13 @@
-"""Parses `--from` and `--to`."""
+"""Defines the period between `--from` and `--to`."""
 
+from bisect import bisect_left
 from datetime import date, datetime
 from typing import NamedTuple, Self
 
 from bot.errors import UserError
-from bot.text import excerpt
-from strategies.market.bars import seconds
+from bot.files.market_data import MarketData
+from bot.text import excerpt, listing
+from strategies.market.bars import iso, seconds
 from strategies.settings import DAY
 
 
@@ -23,6 +25,20 @@ class Period(NamedTuple):
         if start is not None and end is not None and start >= end:
             raise UserError(f"{names[0]} lies after {names[1]}; swap them")
         return cls(start, end)
+
+    def check(self, data: MarketData) -> list[str]:
+        """Refuse a period without bars. Return notes on a portfolio's symbols that cannot be traded in it."""
+        times = {member.symbol: data.files[member.symbol].bars["time"] for member in data.strategy.members}
+        counts = {symbol: len(own) if self.end is None else bisect_left(own, self.end) for symbol, own in times.items()}
+        skipped = {symbol: 0 if self.start is None else bisect_left(own, self.start) for symbol, own in times.items()}
+        outside = {symbol: None for symbol in times if counts[symbol] <= skipped[symbol]}
+        if len(outside) == len(times) and (ends := [own[at] for own in times.values() if len(own) for at in (0, -1)]):
+            raise UserError(f"no bar lies in that period: they run from {iso(min(ends))} to {iso(max(ends))}")
+        needed = data.strategy.policy.lookback + 1
+        short = [symbol for symbol in times if counts[symbol] < needed and symbol not in outside]
+        causes = {"they have no bars in that period": outside, f"a decision and its fill take {needed:,} bars": short}
+        notes = [f"Not traded, as {cause}: {listing(symbols)}" for cause, symbols in causes.items() if symbols]
+        return notes if data.strategy.is_portfolio else []
 
 
 WHOLE = Period()

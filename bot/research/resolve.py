@@ -107,7 +107,7 @@ def resolve_data(
 
     if len(found.files) == 1 and len(chosen) < 2 and not set(inputs) - {*(chosen or files)}:
         name = named.find(*chosen) if chosen else next(iter(row_of.values()), None)
-        own_keys = {**keys, "symbol": found.symbols[0]} if found.symbols and not chosen else keys
+        own_keys = {**keys, "symbol": next(iter(files))} if (found.symbols or inputs) and not chosen else keys
         data, has_row = _resolve_file(found.files[0], own_keys, rows, name, read)
         rowless = [data.strategy.symbol] * (not has_row)
     else:

@@ -33,6 +33,7 @@ _LAYOUTS = [
     (None, "{s}," + _PRICES + ",0," + _PRICES + ",0"),
     ("date,open,high,low,close,adj close,spread", "{t:%F %T} Asia/Tokyo," + _PRICES + ",{l},3"),
     ("date,close", "{s},{c}"),
+    ("date,close,fundingRate,carry", "{s},{c},0.01%,-{l}"),
     ("date,open,high,low,close", "{s},110'295,111'020,110'270,110'31+"),
 ]
 _OPTIONS = [

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 from pathlib import Path
@@ -64,6 +65,7 @@ def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs,
     for (path, found), (point, keys) in product([(path, list_files([path])) for path in paths], points):
         with _errors_at(point):
             strategy = (data := resolve_data(found, args, keys, cache.read)).strategy
+            data = replace(data, notes=[*data.notes, *period.check(data)])
             frozen = frozen_model(strategy)
         settings = strategy.model_dump_json(exclude={"model": True, "training": {"cluster"}})
         settings += str(sorted(strategy.training.model_fields_set & {"window"}))  # a default one fits the history
