@@ -11,7 +11,7 @@ _BETS = 0.12, 0.3, 0.7  # a small one notices a faint symptom, and a large one a
 _SUSPECT, _ALARM, _MOST = np.exp([3.0, 12.0, 16.0])  # e-values; the cap lets an alarm end once the bars are sound
 _MILD = 8  # the symptoms from here on are too faint to count alone, so each has a trading rule that must win too
 _MILD_BETS, _RULE_BET = (0.08, 0.15, 0.22), 0.12  # larger ones would take a real edge's luck for a symptom
-_RATE, _TRAIL_RATE = 1 / 50, 0.3
+_RATE, _TRAIL_RATE = 1 / 50, 0.4
 _SPIKE = 5.0  # usual moves of the close
 
 
@@ -78,7 +78,8 @@ def watch_prices(
         lean = high + low - first - close  # the upper wick less the lower
         is_lopsided, follows = abs(lean) > 1e-6 * span > 0, _likeness(move, last_move)
         tilt = lean / span if is_lopsided and low < first < high else 0.0  # old data often have an extreme for an open
-        skew = lean / max(span - body, abs(lean)) if is_lopsided else 0.0  # short wicks tell as much as long ones
+        # Short wicks tell as much as long ones. Some feeds' always lean one way, as when the highs are asks.
+        skew = lean / max(span - body, abs(lean)) - usual_skew if is_lopsided else 0.0
         rise = _bounded((close - first) / span) if span else 0.0
         place = _bounded((2 * close - high - low) / span) if span else 0.0
         if usual:
@@ -120,9 +121,7 @@ def watch_prices(
         wicks += _RATE * ((1 - body / span if span else 0.0) - wicks) if span or move else 0.0
         momentum += _RATE / 2 * (follows - momentum)
         before, last_move, last_tilt, last_lean, last_body = close, move, tilt, lean, body
-        # A feed whose wicks always lean one way, as when its highs are asks, repeats nothing by that.
-        last_skew, last_place = skew - usual_skew if is_lopsided else 0.0, place
-        usual_skew += _RATE / 4 * (skew - usual_skew)
+        last_skew, last_place, usual_skew = skew, place, usual_skew + _RATE / 2 * skew
     last[:] = before, last_move, last_tilt, last_lean, last_body, last_skew, last_place
     means[:] = usual, wicks, momentum, usual_skew, older_skews, older_moves
     return found, suspect, undone

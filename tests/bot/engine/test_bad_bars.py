@@ -109,7 +109,7 @@ def test_planted_momentum_keeps_its_evidence():
 
 def test_wicks_that_always_lean_one_way_are_no_mild_symptom():
     bars, state = trending(6000), PriceWatch()
-    bars["high"] += 5e-5  # as when the highs are asks
+    bars["high"] += 1e-4  # as when the highs are asks
     watch_prices(state, bars, 0)
     assert not any(state.alarms[8:])
 
