@@ -147,8 +147,18 @@ class PolicySettings(Settings):
 
     @property
     def gives_forecasts(self) -> bool:
-        """Whether it gives `forecasts`, and not `targets`."""
+        """Whether it has `forecasts` for the sizer, and so learns from all symbols together."""
         return False
+
+    @property
+    def gives_targets(self) -> bool:
+        """Whether it has `targets` of its own, for trading without the sizer."""
+        return not self.gives_forecasts
+
+    @property
+    def horizon_bars(self) -> float:
+        """For how many bars a forecast holds, and so over how many a fill must earn its cost back."""
+        return 15
 
     @property
     def names_lots(self) -> bool:
@@ -203,11 +213,6 @@ class ForecastSettings(PolicySettings):
     @property
     def gives_forecasts(self) -> bool:
         return True
-
-    @property
-    def horizon_bars(self) -> float:
-        """For how many bars a forecast holds, and so over how many a fill must earn its cost back."""
-        return 15
 
     @property
     def has_stop(self) -> bool:

@@ -32,10 +32,12 @@ def fit_windows(
     policy: Policy, settings: PolicySettings, panel: Panel, markets: Markets, windows: Sequence[Window], device: Device
 ) -> Iterator[Fit | Failure]:
     """Yield the outcome of each window of steps, in order."""
-    if settings.gives_forecasts:
+    if fit_many := getattr(policy, "fit_windows", None):  # it is quicker at several windows than `fit` is at each
+        yield from fit_many(panel, windows, markets, device)
+    elif settings.gives_forecasts:
         for start, stop, seed in windows:
-            blocks = _blocks(settings, panel[start:stop], markets)
-            yield policy.fit(blocks, seed, device) if blocks else _TOO_FEW
+            blocks = blocks_of(settings, panel[start:stop], markets)
+            yield blocks if isinstance(blocks, Failure) else policy.fit(blocks, seed, device)
     elif len(markets) == 1 and markets[0]:
         yield from train_despiked(policy, panel.bars[0], windows, markets[0], device)
     else:
@@ -51,12 +53,13 @@ def fit_windows(
             yield Fit(tensors, sum(fit.score for fit in fits.values())) if fits else failure
 
 
-def _blocks(settings: PolicySettings, window: Panel, markets: Markets) -> list[Block]:
+def blocks_of(settings: PolicySettings, window: Panel, markets: Markets) -> list[Block] | Failure:
+    """Return a block to learn from for each symbol that has enough bars in the window."""
     return [
         Block(bars := despiked(own), settings.rows(bars), market, AccountState())
         for own, market in zip(window.bars, markets, strict=True)
         if market and len(own) >= settings.lookback + MIN_ROWS
-    ]
+    ] or _TOO_FEW
 
 
 def _fit_apart(

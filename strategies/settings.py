@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
@@ -22,6 +22,12 @@ _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def with_defaults(self, **values: Any) -> Self:
+        """Return a copy with these values for the keys that the user left out. They still do not pass as stated."""
+        fields = {key: getattr(self, key) for key in type(self).model_fields}
+        fields |= {key: value for key, value in values.items() if key not in self.model_fields_set}
+        return type(self).model_construct(set(self.model_fields_set), **fields)  # type: ignore[return-value,arg-type]
 
 
 class Switch(Settings):

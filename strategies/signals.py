@@ -25,8 +25,10 @@ class Decision(NamedTuple):
         return Decision(self.signals[:count], self.is_literal)
 
 
-def ask(policy: Policy, settings: PolicySettings, tensors: Tensors, block: Block) -> Decision:
-    return Decision((policy.forecasts if settings.gives_forecasts else policy.targets)(tensors, block))
+def ask(policy: Policy, settings: PolicySettings, tensors: Tensors, block: Block, is_sized: bool = False) -> Decision:
+    """Ask for what the policy gives. One that can give both gives forecasts only to the sizer."""
+    forecasts = settings.gives_forecasts and (is_sized or not settings.gives_targets)
+    return Decision((policy.forecasts if forecasts else policy.targets)(tensors, block))
 
 
 def as_targets(signals: Signals, settings: PolicySettings, block: Block) -> Records:

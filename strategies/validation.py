@@ -20,6 +20,10 @@ class Evaluation(NamedTuple):
         """The mean return less two standard errors, since the model was picked on these very bars."""
         return max(0.0, float(self.returns.mean() - 2 * self.returns.std() / np.sqrt(len(self.returns))))
 
+    def beats_flat(self, errors: float) -> bool:
+        """Say whether the mean return lies more than this many standard errors above 0."""
+        return bool(self.returns.mean() > errors * self.returns.std() / np.sqrt(len(self.returns)))
+
     def clearly_trails(self, other: "Evaluation") -> bool:
         """Say whether this did worse than another on the same bars, by more than two standard errors."""
         lead = self.returns - other.returns

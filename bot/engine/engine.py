@@ -76,7 +76,7 @@ class Engine:
         A lost model starts a training at once. If it was pinned, nothing trades until the operator has chosen.
         """
         self.strategy, frozen = strategy, frozen if strategy.policy.learns else RULES
-        self._decide: Decide = decider_for(strategy.policy)
+        self._decide: Decide = decider_for(strategy.policy, is_sized=strategy.sizer is not None)
         self._completed: TrainingRun | None = None  # and not yet reported in a step
         self.state = state = state or EngineState()
         self.portfolio = Portfolio(

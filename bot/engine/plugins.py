@@ -35,7 +35,7 @@ def policy_for(settings: PolicySettings, checked_decisions: int = CHECKED_DECISI
 
 
 def decider_for(
-    settings: PolicySettings, checked_decisions: int = CHECKED_DECISIONS
+    settings: PolicySettings, checked_decisions: int = CHECKED_DECISIONS, is_sized: bool = False
 ) -> Callable[[Tensors, Block], Decision]:
     """Return the function that decides on a block. The policy is built when it is first called."""
     built = cache(lambda: policy_for(settings, checked_decisions))
@@ -45,7 +45,7 @@ def decider_for(
         return (
             policy.decide(tensors, block)
             if isinstance(policy, CheckedPolicy)
-            else ask(policy, settings, tensors, block)
+            else ask(policy, settings, tensors, block, is_sized)
         )
 
     return decide

@@ -12,7 +12,6 @@ from kernels.arrays import Bools, Floats
 from kernels.sizing import sum_rounds
 from strategies.market.bars import NO_BARS, Bars
 from strategies.model import Model
-from strategies.policy import ForecastSettings
 from strategies.portfolio.panel import Panel
 from strategies.portfolio.sizer import Sizer
 from strategies.portfolio.sizer_state import SizerState
@@ -45,7 +44,7 @@ class Portfolio:
             for terms in strategy.members
         ]
         if strategy.sizer:
-            horizon = strategy.policy.horizon_bars if isinstance(strategy.policy, ForecastSettings) else 0
+            horizon = strategy.policy.horizon_bars if strategy.policy.gives_forecasts else 0
             self._sizer = Sizer(strategy.sizer, strategy.members, horizon)
 
     def leading_steps(self, panel: Panel) -> int:

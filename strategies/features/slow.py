@@ -107,6 +107,9 @@ class Carry(Slow):
         return taper(period)
 
 
+SLOW_FEATURES = Trend(), Returns(), Breakout(), Skew(), Volatility(), Carry()
+
+
 class SlowColumns:
     """Computes several slow features in one pass, since most of their work is shared."""
 

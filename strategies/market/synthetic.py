@@ -1,5 +1,6 @@
 """Invents bars, for demonstrations and warm-ups."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -36,7 +37,7 @@ def synthetic_basket(
     rng = np.random.default_rng(seed)
 
     def shocks(count: int) -> Floats:
-        return rng.standard_t(6, (_LEAD + days, count)) / np.sqrt(1.5)
+        return rng.standard_t(6, (_LEAD + days, count)) / math.sqrt(1.5)
 
     moves = 0.4 * shocks(1) + 0.45 * shocks(_SECTORS)[:, np.arange(symbols) % _SECTORS] + 0.8 * shocks(symbols)
     expected, levels = np.zeros_like(moves), rng.normal(0, 0.04, moves.shape)

@@ -1,53 +1,74 @@
-"""Fits an ensemble of MLPs to labels, and trades when its forecast is worth the cost."""
+"""Fits an ensemble of MLPs to all symbols together. Each member is the rules, a linear model and a network."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import chain
 
 import numpy as np
 
-from kernels.arrays import Float32s, Records
+from kernels.arrays import Float32s, Floats, Records
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
 from kernels.nn.adam import AdamSettings
 from kernels.nn.encoding import encode
 from kernels.nn.regression import Regression, RegressionSetup, Samples
+from kernels.records import TARGET
 from kernels.weights import MlpLayout
 from strategies.features.base import VOLATILITY_PERIOD
-from strategies.market.bars import Bars
-from strategies.market.market import Market
+from strategies.features.slow import deviations
+from strategies.learning.sample import earned
 from strategies.mlp.settings import MlpSettings
-from strategies.mlp.training_set import TrainingSet, training_set
-from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, in_batches
-from strategies.portfolio.account_state import AccountState
+from strategies.mlp.training_set import TrainingSet, rules_of, training_set
+from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, batches
+from strategies.pooling import Markets, blocks_of
+from strategies.portfolio.panel import Panel
 from strategies.validation import evaluate
 
 _PARTS = "network", "linear"
 _AVERAGING = 0.01
-_LINEAR_SPARSITY = 3  # times the network's: the linear model meets noise in every input at full strength
 _MOST_MEMBERS = 16_384  # in one launch; CUDA's grid allows 65,535
+_BATCH, _MOST_BATCH, _SYMBOLS_A_BATCH = 256, 2048, 8
+_WORTH_TRADING = 1.5  # standard errors by which validation must have beaten being flat, after costs
 
 
 class FittedMlp(Policy):
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
 
-    def train(self, bars: Bars, windows: Sequence[Window], market: Market, device: Device) -> Iterator[Fit | Failure]:
+    def fit_windows(
+        self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device
+    ) -> Iterator[Fit | Failure]:
+        """Train the windows in batches. One symbol's are small, and a GPU needs many at once."""
         settings, members = self._settings, self._settings.fit.members
         longest = max((window.stop - window.start for window in windows), default=0)
-        pass_bytes = 8 * (1024 + settings.fit.batch) * sum(settings.sizes)
-        member_bytes = 4 * longest + pass_bytes + 32 * MlpLayout(settings.sizes).size
-        if settings.memory > settings.lookback:  # each window then has rows of its own
-            member_bytes += 8 * longest * settings.inputs.width // members
-        size = min(device.batch_bytes // member_bytes, _MOST_MEMBERS) // members
-        return in_batches(partial(self._fit_together, market, device), bars, windows, size, device)
+        pass_bytes = 8 * (1024 + (settings.fit.batch or _BATCH)) * sum(settings.sizes)
+        member_bytes = 12 * longest + pass_bytes + 32 * MlpLayout(settings.sizes).size
+        size = min(
+            device.batch_bytes // (members * member_bytes + 8 * longest * settings.inputs.width),
+            _MOST_MEMBERS // members,
+        )
+        parts = batches(panel, windows, max(size, 1) if len(markets) == 1 else 1)
+        return chain.from_iterable(
+            device.run_all([partial(self._fit_together, markets, device, *part) for part in parts])
+        )
+
+    def forecasts(self, tensors: Tensors, block: Block) -> Floats:
+        moves: Floats = self._outputs(tensors, block.rows, slice(None))[:, 1].astype(float)
+        if "horizon" in tensors:
+            moves /= tensors["horizon"]
+        else:
+            usual = _deviations(block)
+            moves *= _unit(tensors, block) / np.where(usual > 0, usual, np.inf)
+        return moves
 
     def targets(self, tensors: Tensors, block: Block) -> Records:
-        return self._targets(_forecasts(tensors, block.rows, slice(None)), block)
+        if not tensors.get("trades", True):
+            return np.zeros(len(block.rows), TARGET)
+        return self._targets(self._outputs(tensors, block.rows, slice(None)), _unit(tensors, block), block)
 
-    def _targets(self, forecasts: Float32s, block: Block) -> Records:
+    def _targets(self, outputs: Float32s, unit: Floats, block: Block) -> Records:
         """Take a side when the forecast beats half a round trip: reversing costs one, and gains the forecast twice."""
-        direction, move = forecasts[:, 0], forecasts[:, 1] * block.usual_move(VOLATILITY_PERIOD)
+        direction, move = outputs[:, 0], outputs[:, 1] * unit
         worthwhile = block.market.round_trip(block.bars[-len(move) :]) / 2
         threshold = self._settings.threshold
         long, short = move > worthwhile, move < -worthwhile
@@ -55,88 +76,117 @@ class FittedMlp(Policy):
             long, short = long & (direction > threshold), short & (direction < -threshold)
         return self._settings.targets(long, short, block)
 
+    def _outputs(self, tensors: Tensors, rows: Float32s, members: slice, parts: Sequence[str] = _PARTS) -> Float32s:
+        """Return the members' mean direction, and their mean distance."""
+        sizes = tensors["sizes"].tolist()
+        inputs = encode(np.ascontiguousarray(rows), tensors["centre"], tensors["divisor"], sizes[0] > rows.shape[1])
+        layouts = dict(zip(_PARTS, _layouts(sizes), strict=True))
+        total: Float32s = reduce(
+            np.add, (summed_outputs(layouts[key], tensors[key][members], inputs) for key in parts if key in tensors)
+        )
+        if "rules" in tensors and "linear" in parts:
+            total += rules_of(self._settings, rows)[:, None] * tensors["rules"][members].sum(axis=0)
+        total *= tensors["unit"] / len(tensors["network"][members])
+        return total
+
     def _fit_together(
-        self, market: Market, device: Device, bars: Bars, windows: Sequence[Window]
+        self, markets: Markets, device: Device, panel: Panel, windows: Sequence[Window]
     ) -> list[Fit | Failure]:
         settings = self._settings
-        rows, firsts = _rows(settings, bars, windows)
-        blocks = [
-            Block(bars[start:stop], rows[first : first + stop - start + 1 - settings.lookback], market, AccountState())
-            for first, (start, stop, _) in zip(firsts, windows, strict=True)
-        ]
+        blocks = [blocks_of(settings, panel[start:stop], markets) for start, stop, _ in windows]
         sets = [
-            training_set(settings, block, device, window.seed) for block, window in zip(blocks, windows, strict=True)
+            own if isinstance(own, Failure) else training_set(settings, own, device, seed)
+            for own, (*_, seed) in zip(blocks, windows, strict=True)
         ]
-        usable = [
-            (each, first, window.seed)
-            for each, first, window in zip(sets, firsts, windows, strict=True)
-            if isinstance(each, TrainingSet)
-        ]
-        parts = Regression(device, _samples(rows, usable), _setup(settings)).fit() if usable else []
-        ensembles = zip(*(np.split(part, len(usable)) for part in parts), strict=True)
+        usable = [(each, seed) for each, (*_, seed) in zip(sets, windows, strict=True) if isinstance(each, TrainingSet)]
+        if not usable:
+            return sets  # type: ignore[return-value]
+        setup = _setup(settings, symbols=max(map(len, blocks)) if len(markets) > 1 else 1)
+        [networks] = Regression(device, _samples(usable, settings.fit.members), setup).fit()
+        ensembles = iter(np.split(networks, len(usable)))
         return [
-            self._validated(each, next(ensembles), block) if isinstance(each, TrainingSet) else each
-            for each, block in zip(sets, blocks, strict=True)
+            each if isinstance(each, Failure) else self._validated(each, next(ensembles).copy(), own)  # type: ignore[arg-type]
+            for each, own in zip(sets, blocks, strict=True)
         ]
 
-    def _validated(self, data: TrainingSet, weights: Sequence[Float32s], block: Block) -> Fit:
-        """Score the ensemble by trading each validation row on the forecast of a member that never learned it."""
+    def _validated(self, data: TrainingSet, networks: Float32s, blocks: Sequence[Block]) -> Fit:
+        """Scale the networks by what they earned on rows that they never learned. One symbol also trades those rows."""
+        settings, sample, count = self._settings, data.sample, len(data.folds)
+        layouts, fitted = _layouts(settings.sizes), data.linear[np.arange(len(networks)) % count]
+        linear = np.zeros((len(networks), layouts[1].size), np.float32)
+        for weights, own in zip(linear, fitted, strict=True):
+            [layer] = layouts[1].layers(weights)
+            layer[: len(own) - 2], layer[-1] = own[:-2], own[-2]
         tensors = {
-            "sizes": np.array(self._settings.sizes),
-            "unit": np.array([1, data.unit], np.float32),
+            "sizes": np.array(settings.sizes),
+            "unit": np.array([1, np.sqrt(sample.horizon)], np.float32),
+            "horizon": np.array([sample.horizon]),
             **data.scaling._asdict(),
-            **{name: part.copy() for name, part in zip(_PARTS, weights, strict=False)},
+            "network": networks,
+            "linear": linear,
+            **({"rules": fitted[:, -1].astype(np.float32)} if fitted[:, -1].any() else {}),
         }
-        forecasts = np.zeros((len(block.rows), 2), np.float32)
-        first = min(rows[0] for _, rows in data.folds)
-        for member, (_, rows) in enumerate(data.folds):
-            forecasts[rows] = _forecasts(tensors, block.rows[rows], slice(member, member + 1))
-        block = block._replace(rows=block.rows[first:])
-        evaluation = evaluate(self._targets(forecasts[first:], block), block)
-        return Fit(tensors, evaluation.profit, evaluation.return_lower_bound)
+
+        def out_of_fold(part: str) -> list[Float32s]:
+            pairs = enumerate(fold.validation for fold in data.folds)
+            return [self._outputs(tensors, sample.rows[rows], slice(k, k + 1), [part]) for k, rows in pairs]
+
+        learned = np.concatenate(out_of_fold("network"))
+        left = np.concatenate([own[fold.validation, 1] for own, fold in zip(data.targets, data.folds, strict=True)])
+        moves = learned[:, 1].astype(float)
+        share = earned(float((moves * left).sum()), sample.horizon * float((moves**2).sum() * left.var()))
+        for weights in networks:
+            layouts[0].layers(weights)[-1] *= share
+        if len(blocks) > 1:
+            return Fit(tensors, 0, 0, {"network_share": share, "rows": len(sample.rows)})
+
+        places = np.concatenate([sample.places[fold.validation] for fold in data.folds])
+        block = blocks[0]._replace(rows=blocks[0].rows[places.min() :])
+        outputs = np.zeros((len(block.rows), 2), np.float32)
+        outputs[places - places.min()] = share * learned + np.concatenate(out_of_fold("linear"))
+        evaluation = evaluate(self._targets(outputs, _deviations(block), block), block)
+        tensors["trades"] = np.array([evaluation.beats_flat(_WORTH_TRADING)])
+        return Fit(tensors, evaluation.profit, evaluation.return_lower_bound, {"network_share": share})
 
 
-def _rows(settings: MlpSettings, bars: Bars, windows: Sequence[Window]) -> tuple[Float32s, list[int]]:
-    """Return the windows' rows, and where each one's begin. No row may see a bar before its window."""
-    if settings.memory == settings.lookback:
-        return np.ascontiguousarray(settings.rows(bars)), [window.start for window in windows]
-    own = [settings.rows(bars[start:stop]) for start, stop, _ in windows]
-    return np.ascontiguousarray(np.concatenate(own)), [0, *accumulate(map(len, own[:-1]))]
+def _deviations(block: Block) -> Floats:
+    """Return the deviation of a bar's move at each decision, in price."""
+    usual: Floats = deviations(block.bars) * block.bars["close"]
+    return usual[-len(block.rows) :]
+
+
+def _unit(tensors: Tensors, block: Block) -> Floats:
+    """Return the price that a distance of 1 stands for. Models without a horizon count in average true ranges."""
+    return _deviations(block) if "horizon" in tensors else block.usual_move(VOLATILITY_PERIOD)
 
 
 def _layouts(sizes: Sequence[int]) -> tuple[MlpLayout, MlpLayout]:
     return MlpLayout(tuple(sizes)), MlpLayout((sizes[0], sizes[-1]))
 
 
-def _forecasts(tensors: Tensors, rows: Float32s, members: slice) -> Float32s:
-    """Return the members' mean direction, and their mean distance in ATRs."""
-    sizes = tensors["sizes"].tolist()
-    inputs = encode(np.ascontiguousarray(rows), tensors["centre"], tensors["divisor"], sizes[0] > rows.shape[1])
-    parts = [(each, tensors[key][members]) for key, each in zip(_PARTS, _layouts(sizes), strict=True) if key in tensors]
-    total: Float32s = reduce(np.add, (summed_outputs(*part, inputs) for part in parts))
-    total *= tensors["unit"] / len(parts[0][1])
-    return total
+def _setup(settings: MlpSettings, symbols: int) -> RegressionSetup:
+    how = settings.fit
+    batch = how.batch or min(_BATCH * -(-symbols // _SYMBOLS_A_BATCH), _MOST_BATCH)
+    adam_settings = AdamSettings(how.rate, decay=how.decay, sparsity=how.sparsity, averaging=_AVERAGING)
+    return RegressionSetup(_layouts(settings.sizes)[:1], (adam_settings,), batch, how.steps, how.patience)
 
 
-def _setup(settings: MlpSettings) -> RegressionSetup:
-    how, count = settings.fit, 1 + settings.fit.linear
-    network = AdamSettings(how.rate, decay=how.decay, sparsity=how.sparsity, averaging=_AVERAGING)
-    adam_settings = network, network._replace(sparsity=_LINEAR_SPARSITY * how.sparsity)
-    return RegressionSetup(_layouts(settings.sizes)[:count], adam_settings[:count], how.batch, how.steps, how.patience)
-
-
-def _samples(rows: Float32s, usable: Sequence[tuple[TrainingSet, int, int]]) -> Samples:
-    """Pack several windows for one regression, given each one's training set, first row and seed."""
-    choices, counts, scalings, seeds, first_target = [], [], [], [], 0
-    for each, first_row, seed in usable:
-        for member, (training, validation) in enumerate(each.folds):
+def _samples(usable: Sequence[tuple[TrainingSet, int]], members: int) -> Samples:
+    """Pack several windows for one regression, given each one's training set and seed."""
+    choices, counts, scalings, seeds, first_row, first_target = [], [], [], [], 0, 0
+    for each, seed in usable:
+        rows = len(each.sample.rows)
+        for member in range(members):
+            fold = member % len(each.folds)
+            training, validation = each.training[fold], np.r_[each.folds[fold].validation]
             choices.append(np.concatenate([training, validation]) + first_row)
-            counts.append((len(training), len(validation), first_target - first_row))
+            counts.append((len(training), len(validation), first_target + fold * rows - first_row))
             scalings.append(each.scaling)
             seeds.append((seed + member) % 2**64)
-        first_target += len(each.targets)
+        first_row, first_target = first_row + rows, first_target + len(each.folds) * rows
     table = np.zeros((len(choices), max(map(len, choices))), np.uint32)
     for line, own in zip(table, choices, strict=True):
         line[: len(own)] = own
-    targets = np.concatenate([each.targets for each, _, _ in usable])
-    return Samples(rows, targets, table, np.array(counts), np.array(scalings), np.array(seeds, np.uint64))
+    inputs = np.concatenate([each.sample.rows for each, _ in usable])
+    targets = np.concatenate([each.targets.reshape(-1, 2) for each, _ in usable])
+    return Samples(inputs, targets, table, np.array(counts), np.array(scalings), np.array(seeds, np.uint64))

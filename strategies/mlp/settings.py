@@ -7,11 +7,13 @@ from pydantic import Field, ModelWrapValidatorHandler, NonNegativeFloat, Positiv
 
 from kernels.arrays import Bools, Records
 from kernels.records import TARGET
+from kernels.slow_windows import DEVIATION_MEMORY
 from kernels.weights import weight_count
 from strategies.datasets.labels import NAMES, AnyLabels, Forward
 from strategies.features.rows import Span
+from strategies.features.slow import SLOW_FEATURES
 from strategies.policy import STOP_PERIOD, Block, PolicySettings
-from strategies.settings import Percent, Settings
+from strategies.settings import DAY, Percent, Settings
 
 _MOST_WEIGHTS = 200_000_000
 
@@ -43,7 +45,7 @@ class SearchSettings(Settings):
 
 class FitSettings(Settings):
     labels: AnyLabels = Field(default_factory=Forward)
-    """`forward` or `zigzag`; see [labels](datasets.md#labels)."""
+    """`forward` or `zigzag`; see [labels](datasets.md#labels). On daily bars the horizon is 5 by default."""
     members: Annotated[int, Field(ge=1, le=64)] = 5
     """Networks in the ensemble."""
     validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.2
@@ -53,13 +55,15 @@ class FitSettings(Settings):
     encoding: Literal["steps", "plain"] = "steps"
     """Every input standardised, and again as a steep step at its mean; `plain` keeps the features' own scaling."""
     linear: bool = True
-    """A linear model beside each network."""
+    """A ridge regression under each network, which then learns only what that leaves."""
+    prior: bool = True
+    """Start from the [trend and carry rules](policies.md#trend), where the features hold their inputs."""
     steps: Annotated[int, Field(ge=1, le=10**7)] = 1000
     """The most steps of Adam."""
     patience: Annotated[int, Field(ge=1)] = 6
     """A member stops after this many validations without gain. There is one each 50 steps."""
-    batch: Annotated[int, Field(ge=1, le=65_536)] = 256
-    """Rows in a step."""
+    batch: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    """Rows in a step; by default 256 for each eight symbols, up to 2,048."""
     rate: PositiveFloat = 0.005
     """The learning rate."""
     sparsity: NonNegativeFloat = 0.0025
@@ -93,6 +97,32 @@ class MlpSettings(PolicySettings):
         if self.method == "search":
             return self.inputs.width, *self.hidden, 1
         return self.inputs.width * (2 if self.fit.encoding == "steps" else 1), *self.hidden, len(NAMES)
+
+    @property
+    def gives_forecasts(self) -> bool:
+        return self.method == "fit"
+
+    @property
+    def gives_targets(self) -> bool:
+        return True
+
+    @property
+    def horizon_bars(self) -> float:
+        labels = self.fit.labels
+        return 2 * labels.horizon if isinstance(labels, Forward) else labels.depth
+
+    @property
+    def memory(self) -> int:
+        return max(super().memory, DEVIATION_MEMORY + 1) if self.gives_forecasts else super().memory
+
+    def for_timeframe(self, timeframe: int | None) -> Self:
+        """On daily and longer bars, default to the slow features and to a label of a week."""
+        if self.method == "search" or (timeframe or 0) < DAY or "features" in self.model_fields_set:
+            return super().for_timeframe(timeframe)
+        weekly = {"labels": Forward(horizon=max(5 * DAY // (timeframe or DAY), 1))}
+        slow = self.with_defaults(features=SLOW_FEATURES, bars=1)
+        vars(slow)["fit"] = self.fit.with_defaults(**weekly)
+        return slow
 
     @property
     def has_stop(self) -> bool:

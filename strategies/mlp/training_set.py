@@ -1,59 +1,75 @@
-"""Builds an ensemble's training set: the labels, the scaling, and each member's training and validation rows."""
+"""Prepares a window for the networks: it fits the linear part, and leaves them what that does not explain."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from kernels.arrays import Float32s, Integers
+from kernels.arrays import Float32s, Floats, Integers
 from kernels.device import Device
+from kernels.nn.encoding import encode
 from strategies.datasets.sampling import cells_of, choose
-from strategies.features.base import VOLATILITY_PERIOD
 from strategies.features.rows import Scaling
+from strategies.learning.decorrelation import decorrelated
+from strategies.learning.ridge import fit_ridge
+from strategies.learning.sample import Fold, Sample, folds_of, pool
 from strategies.mlp.settings import MlpSettings
-from strategies.outliers import winsorised
 from strategies.policy import MIN_ROWS, Block, Failure
+from strategies.trend.rules import CARRY_WEIGHT, blend, edge, usual_columns
 
-_MAX_TARGET, _ENOUGH_FOR_SCALING = 4, 4096
+_CLIP, _LARGEST_JUMP, _ENOUGH_FOR_SCALING = 3.0, 30.0, 4096
+_SIGN_SLOPE = 0.8  # the mean sign of a normal value, for each unit of its small mean
 
 
 class TrainingSet(NamedTuple):
-    """Holds what an ensemble learns from. Rows are counted from the window's first decision."""
-
-    targets: Float32s  # direction, and distance in ATRs ÷ `unit`
-    unit: float
+    sample: Sample
     scaling: Scaling
-    folds: list[tuple[Integers, Integers]]  # the training rows and the validation rows of each member
+    folds: list[Fold]
+    linear: Floats  # (folds, [each input's level, 1, the rules], [direction, distance])
+    targets: Float32s  # (folds, rows, [direction, distance]): what each fold's linear part leaves
+    training: list[Integers]  # the rows of each fold that a network learns from
 
 
-def training_set(settings: MlpSettings, block: Block, device: Device, seed: int) -> TrainingSet | Failure:
-    """Label a window and cut its folds. The first member validates on the latest rows, the next on those before."""
-    how, bars, lead = settings.fit, block.bars, settings.lookback - 1
-    labels = how.labels.of(bars, block.market.point or 0)
-    known, direction, distance = labels.known[lead:] - lead, labels.direction[lead:], labels.distance[lead:]
-    allowed = block.market.bar_costs(bars[lead + 1 :], int(bars["time"][lead])).allowed
-    usable = np.flatnonzero(allowed[: len(known)])
-    size = int(len(usable) * how.validation)
-    folds = []
-    for fold in range(min(how.members, int(1 / how.validation)) if size else 0):
-        stop = len(usable) - fold * size
-        validation = usable[stop - size : stop]
-        # No label on one side may draw on the bars behind a label on the other.
-        apart = (known[usable] <= validation[0]) | (usable >= known[validation[-1]])
-        folds.append((usable[apart], validation))
-    if not folds or min(len(training) for training, _ in folds) < MIN_ROWS // 2:
-        return Failure(f"only {len(usable)} bars in trading hours have a settled label; raise training.window")
+def rules_of(settings: MlpSettings, rows: Float32s) -> Floats:
+    """Return the trend and carry rules, as far as the rows hold their inputs."""
+    return blend(rows, *usual_columns(settings.inputs.names), CARRY_WEIGHT)
 
-    moves = distance / block.usual_move(VOLATILITY_PERIOD)[: len(distance)]
-    unit = float(np.sqrt(np.mean(winsorised(moves[folds[0][0]]) ** 2))) or 1.0
-    targets = np.column_stack([direction, np.clip(moves / unit, -_MAX_TARGET, _MAX_TARGET)]).astype(np.float32)
-    if how.kohonen:
-        folds = [(_sampled(block.rows, targets, rows, how.kohonen, device, seed), rest) for rows, rest in folds]
-    training = folds[0][0]
+
+def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device, seed: int) -> TrainingSet | Failure:
+    how = settings.fit
+    sample = pool(blocks, how.labels)
+    folds, count = folds_of(sample, how.validation, how.members), len(sample.rows)
+    training = [fold.training(count) for fold in folds]
+    if not folds or min(map(len, training)) < MIN_ROWS // 2:
+        return Failure(f"only {count} bars in trading hours have a settled label; raise training.window")
     if how.encoding == "steps":
-        scaling = Scaling.standard(block.rows[training[:: 1 + len(training) // _ENOUGH_FOR_SCALING]])
+        scaling = Scaling.standard(sample.rows[training[0][:: 1 + len(training[0]) // _ENOUGH_FOR_SCALING]])
     else:
-        scaling = settings.inputs.scaling([block.rows[training]])
-    return TrainingSet(targets, unit, scaling, [folds[member % len(folds)] for member in range(how.members)])
+        scaling = settings.inputs.scaling([sample.rows[training[0]]])
+
+    rules, inputs = rules_of(settings, sample.rows) * how.prior, sample.rows.shape[1] + 2
+    prior = edge(blocks[0].market.terms.timeframe) * np.sqrt(sample.horizon) * np.array([_SIGN_SLOPE, 1])
+    # Clipped labels learn faster, but hide the rare jumps that ruin a short. So those are a label of their own.
+    clipped = sample.labels.clip(-_CLIP, _CLIP)
+    columns = np.empty((count, inputs + 3), np.float32)
+    columns[:, : inputs - 2] = encode(sample.rows, *scaling, False)
+    own = 1, rules, np.sign(clipped) - prior[0] * rules, clipped - prior[1] * rules
+    for index, values in enumerate((*own, (sample.labels - clipped).clip(-_LARGEST_JUMP, _LARGEST_JUMP)), inputs - 2):
+        columns[:, index] = values
+    weighed, weights = decorrelated(blocks, sample, columns)
+    linear = (
+        fit_ridge(columns, weighed, inputs, folds, sample.horizon) if how.linear else np.zeros((len(folds), inputs, 3))
+    )
+
+    left = np.concatenate([-linear[..., :2], np.broadcast_to(np.eye(3, 2), (len(folds), 3, 2))], axis=1)
+    targets = np.array([weighed @ each / weights[:, None] for each in left.astype(np.float32)])
+    linear[..., 1] += linear[..., 2]
+    linear[:, -1, :2] += prior * how.prior
+    if how.kohonen:
+        training = [
+            _sampled(sample.rows, *each, how.kohonen, device, seed) for each in zip(targets, training, strict=True)
+        ]
+    return TrainingSet(sample, scaling, folds, linear[..., :2], targets, training)
 
 
 def _sampled(inputs: Float32s, targets: Float32s, rows: Integers, share: float, device: Device, seed: int) -> Integers:

@@ -7,8 +7,9 @@ from pydantic import Field, field_validator
 from strategies.features.rows import Features
 from strategies.policy import ForecastSettings
 from strategies.settings import Percent
+from strategies.trend.rules import CARRY_PERIODS, CARRY_WEIGHT, TREND_PERIODS
 
-_RULES = {"kind": "trend", "periods": [8, 16, 32, 64]}, {"kind": "carry", "periods": [5, 60]}
+_RULES = {"kind": "trend", "periods": TREND_PERIODS}, {"kind": "carry", "periods": CARRY_PERIODS}
 _DIRECTED = "trend", "returns", "breakout", "carry"
 
 
@@ -18,7 +19,7 @@ class TrendSettings(ForecastSettings):
     """The [rules](policies.md#trend): any of `trend`, `returns`, `breakout` and `carry`."""
     bars: Literal[1] = 1
     """The rules read only the latest values."""
-    carry: Annotated[Percent, Field(ge=0, le=1)] = 0.4
+    carry: Annotated[Percent, Field(ge=0, le=1)] = CARRY_WEIGHT
     """The weight of the carry rules, where a symbol's carry is known. The other rules share the rest."""
 
     @property
