@@ -37,6 +37,8 @@ def resolve_source(source: Sources, args: StrategyArgs, over: Mapping[str, Any],
     if parts and all(isinstance(part, str | PathLike) for part in parts):
         return resolve_data(list_files([Path(part).expanduser() for part in parts]), args, over, read_bars, with_inputs)
     named = _by_symbol(source, args.to_keys(over))
+    if padded := [symbol for symbol in named if symbol != symbol.strip()]:
+        raise UserError(f"the symbol {padded[0]!r} begins or ends with a space; remove that")
     sources = {_label(symbol, each, len(named)): each for symbol, each in named.items()}
     if len(sources) < len(named):
         raise UserError("two symbols have the same bars; give each its own")

@@ -49,7 +49,10 @@ class StrategyArgs:
 
     def typed(self, over: Mapping[str, Any]) -> dict[str, Any]:
         """Return the single keys alone."""
-        return _merged(self._typed_keys, over)
+        typed = _merged(self._typed_keys, over)
+        if isinstance(symbols := typed.get("symbols"), str):  # brackets need quotes in a shell
+            typed["symbols"] = symbols.split(",")
+        return typed
 
     @cached_property
     def _typed_keys(self) -> dict[str, Any]:

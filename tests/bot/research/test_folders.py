@@ -191,7 +191,7 @@ def test_a_rate_is_the_latest_close_that_is_known(tmp_path, seed, source, power)
 def test_a_feature_reads_a_column_of_a_symbol_that_is_not_traded(tmp_path):
     write_bars(fill(tmp_path, "A.csv", "B.csv") / "vix.csv", with_columns(daily(2), {"skew": np.arange(30.0)}))
     feature = "policy.features=[{kind: column, name: skew, raw: on, period: 2, symbol: VIX}]"
-    panel = resolve(tmp_path, "symbols=[A, B]", feature, "policy.bars=1").panel()
+    panel = resolve(tmp_path, "symbols=A,B", feature, "policy.bars=1").panel()
     assert panel.symbols == ("A", "B")
     assert_array_equal(panel.bars[1][further_columns(panel.bars[1])[0]][2:], np.arange(2, 30))
 
