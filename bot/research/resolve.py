@@ -109,7 +109,8 @@ def resolve_data(
         )
 
     if len(found.files) == 1 and len(chosen) < 2 and not set(inputs) - {*(chosen or files)}:
-        name = named.find(*chosen) if chosen else next(iter(row_of.values()), None)
+        stated = chosen or tuple(filter(None, [first.file.ticker]))
+        name = named.find(*stated) if stated else next(iter(row_of.values()), None)
         own_keys = {**keys, "symbol": next(iter(files))} if (found.symbols or inputs) and not chosen else keys
         data, has_row = _resolve_file(found.files[0], own_keys, rows, name, read)
         rowless = [data.strategy.symbol] * (not has_row)
@@ -118,15 +119,18 @@ def resolve_data(
         data = read_portfolio(files, chosen or list(files), inputs, first, keys, own, read)
         rowless = [member.symbol for member in data.strategy.members if member.symbol not in own]
 
-    notes = [f"Not read, as they are no files of bars: {listing(found.passed_over)}"] * bool(found.passed_over)
-    if chosen and len(found.files) > 1 and (untraded := sorted(files.keys() - {*chosen, *inputs})):
-        notes.append(f"Not traded, as the strategy names other symbols: {listing(untraded)}")
-    if table and rowless:
-        notes.append(f"{table} has no row for {listing(rowless)}, so the strategy's keys apply")
-    if lacking and len(found.files) > 1:
-        notes.append(f"Not traded, as {table} has their rows but their bars were not given: {listing(lacking)}")
-    if "instruments" not in keys and not table and (beside := found.files[0].parent / INSTRUMENTS).is_file():
-        notes += [f"{beside} is not read for a lone file; to use it, set instruments={beside}"] * (not found.symbols)
+    untraded = sorted(files.keys() - {*chosen, *inputs}) if chosen else []
+    is_lone, beside = len(found.files) == 1, found.files[0].parent / INSTRUMENTS
+    told = {
+        f"Not read, as they are no files of bars: {listing(found.passed_over)}": found.passed_over,
+        f"Not traded, as the strategy names other symbols: {listing(untraded)}": untraded and not is_lone,
+        f"Not traded, as only their rows in {table} were given: {listing(lacking)}": lacking and not is_lone,
+        f"{table} has no row for {listing(rowless)}, so the strategy's keys apply": table and rowless,
+        f"{beside} is not read for a lone file; to use it, set instruments={beside}": (
+            not (table or "instruments" in keys or found.symbols) and beside.is_file()
+        ),
+    }
+    notes = [note for note, applies in told.items() if applies]
     return replace(
         data,
         paths=[*data.paths, *filter(None, [table])],

@@ -139,6 +139,14 @@ def test_a_cell_goes_over_the_config_and_under_a_typed_key(tmp_path):
     assert (alone.symbol, alone.costs, alone.contract) == ("A", a.costs, a.contract)
 
 
+def test_a_lone_file_takes_a_row_only_when_asked_and_then_its_tickers(tmp_path):
+    table = fill(tmp_path, instruments="symbol,slippage\nA,1\nB,2") / "instruments.csv"
+    (file := tmp_path / "A.csv").write_text("ticker,time,close\nB,2024-01-02,1\nB,2024-01-03,1.001\n")
+    assert "is not read for a lone file" in resolve(file).notes[0]
+    strategy = resolve(file, f"instruments={table}", "file.ticker=B").strategy
+    assert (strategy.symbol, strategy.costs.slippage) == ("B", 2)
+
+
 def test_each_symbol_may_have_its_own_zone(tmp_path):
     fill(tmp_path, instruments="symbol,timezone\nA,UTC+2\nB,")
     for name in ("A.csv", "B.csv"):
