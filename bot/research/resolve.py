@@ -166,11 +166,19 @@ class _Provisional(StrategySettings):
         return self
 
 
+class _ForAnySymbol(_Provisional):
+    """A strategy whose symbols are not known yet, so that its lots and its currency cannot be checked."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        return self
+
+
 def without_terms(keys: Mapping[str, Any]) -> tuple[StrategySettings, tuple[str, ...]]:
-    """Validate what holds for any symbol, as a portfolio's keys are. Return that, and the symbols that are chosen."""
-    named = validate_strategy({key: keys[key] for key in keys.keys() & _SYMBOL_KEYS}, "any")
-    chosen = named.symbols or ((named.symbol,) if "symbol" in keys else ())
-    return validate_strategy(_merged(keys, {"symbols": ("one", "other")}), ""), chosen
+    """Validate what holds for any symbol. Return that, and the symbols that are chosen."""
+    named = {} if keys.get("symbols") else {"symbol": "any"}
+    strategy = validated(_ForAnySymbol, {"timeframe": 1, **named, **keys}, lambda _: "")
+    return strategy, strategy.symbols or ((strategy.symbol,) if "symbol" in keys else ())
 
 
 def _provisional_strategy(path: Path, keys: Mapping[str, Any]) -> StrategySettings:

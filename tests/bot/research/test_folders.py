@@ -147,6 +147,14 @@ def test_a_lone_file_takes_a_row_only_when_asked_and_then_its_tickers(tmp_path):
     assert (strategy.symbol, strategy.costs.slippage) == ("B", 2)
 
 
+def test_only_several_symbols_are_held_to_a_portfolios_rules(tmp_path):
+    fill(tmp_path, "A.csv", "B.csv")
+    online = "policy={kind: habi, online: on}"
+    assert resolve(tmp_path / "A.csv", online).strategy.policy.fine_tune_every
+    with pytest.raises(UserError, match="online"):
+        resolve(tmp_path, online)
+
+
 def test_each_symbol_may_have_its_own_zone(tmp_path):
     fill(tmp_path, instruments="symbol,timezone\nA,UTC+2\nB,")
     for name in ("A.csv", "B.csv"):
