@@ -1,4 +1,4 @@
-"""Habi's offline step at a batch of 256, and its decision on one core, beside PyTorch."""
+"""Habi's offline step at its default batch, and its decision on one core, beside PyTorch."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,8 +12,8 @@ from bot.config.load import preset
 from bot.config.strategy import StrategySettings
 from kernels.device import Device
 from kernels.habi.decide import choose, scratch_for
-from strategies.habi.policy import begin_offline
-from strategies.habi.rollout import inference_weights
+from strategies.habi.study import study_of
+from strategies.habi.rollout import inference_weights, layouts_of
 from strategies.market.market import Market
 from strategies.policy import Block, Tensors
 from strategies.portfolio.account_state import AccountState
@@ -36,7 +36,8 @@ def each_call(work: Callable[[], object], calls: int, wait: Callable[[], object]
 
 def decisions(tensors: Tensors) -> str:
     model, peer = inference_weights(tensors), torch_habi.Habi(tensors)
-    seen, scratch = np.random.default_rng(0).normal(size=(1, 229)).astype(np.float32), scratch_for(model)
+    shape, scratch = (1, layouts_of(tensors).prior.sizes[0]), scratch_for(model)
+    seen = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     with torch.inference_mode():
         row, theirs = seen[0], torch.tensor(seen)
         agree(choose(model, row, scratch), peer.decide(theirs).numpy(), 1e-3, "PyTorch")
@@ -49,8 +50,8 @@ def run(device: Device, _: Path | None) -> None:
     for name, policy in SIZES.items():
         strategy = StrategySettings.model_validate({"symbol": "EURUSD", "timeframe": "5m", "policy": policy})
         block = Block(bars, strategy.policy.rows(bars), Market.observe(strategy, bars[:300]), AccountState())
-        trainer, networks, fixed = begin_offline(strategy.policy, block, device, seed=0)
-        tensors = {**fixed, **{key: device.to_host(each.weights)[0] for key, each in networks._asdict().items()}}
+        study = study_of(strategy.policy, block, device, seed=0)
+        trainer, tensors = study.trainer, study.tensors
         calls = 50 if on_gpu else 3
         ours = each_call(device.capture(trainer.step), calls, lambda beta=trainer.beta: device.to_host(beta))
         if device.to_host(trainer.adam.state.counts)[0, 1]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from strategies.features.rows import FeatureSet
 from strategies.market.settings import MarketSettings
@@ -69,6 +70,20 @@ def load_model_for(strategy: MarketSettings, path: Path) -> Model:
             f"{path}: feature fingerprint mismatch: the model is an {learned}, but the settings ask for an {wanted}"
         )
     return model
+
+
+def with_inputs_of(strategy: StrategySettings, path: Path) -> StrategySettings:
+    """Let a stored model's inputs stand in for defaults that have changed since, so that an upgrade does not drop it."""
+    try:
+        settings = load_model(path).provenance.settings
+        learned, keys = Fingerprint.of(settings), settings["policy"]
+    except (UserError, KeyError, TypeError, ValueError):
+        return strategy  # `load_model_for` says what is wrong
+    policy = strategy.policy
+    if learned.kind != policy.kind or learned.features == policy.inputs or "features" in policy.model_fields_set:
+        return strategy
+    old = PolicySettings(kind=policy.kind, features=keys["features"], bars=keys["bars"])
+    return strategy.model_copy(update={"policy": policy.with_defaults(features=old.features, bars=old.bars)})
 
 
 class Fingerprint(NamedTuple):

@@ -32,16 +32,21 @@ def ask(policy: Policy, settings: PolicySettings, tensors: Tensors, block: Block
 
 
 def as_targets(signals: Signals, settings: PolicySettings, block: Block) -> Records:
-    """Return targets as they are. For forecasts, take a side when its gain beats half a round trip, and else keep."""
+    """Return targets as they are. Forecasts become the sides that are worth taking."""
     if not isinstance(settings, ForecastSettings):
         return signals
-    count, bars = len(signals), block.bars
-    gain = signals * settings.horizon_bars * deviation(bars["close"][1 - count - RISK_BARS :], RISK_BARS - 1)
+    return sides_worth_taking(signals, settings.horizon_bars, settings.stop_atr, block)
+
+
+def sides_worth_taking(forecasts: Floats, horizon: float, stop_atr: float | None, block: Block) -> Records:
+    """Take a side when its gain over the horizon beats half a round trip, and else keep the position."""
+    count, bars = len(forecasts), block.bars
+    gain = forecasts * horizon * deviation(bars["close"][1 - count - RISK_BARS :], RISK_BARS - 1)
     targets = np.zeros(count, TARGET)
     targets["keep"] = np.abs(gain) <= block.market.round_trip(bars[-count:]) / 2
     targets["lots"] = np.sign(gain) * block.market.lots * ~targets["keep"]
-    if settings.stop_atr:
-        targets["stop"] = settings.stop_atr * block.usual_move(STOP_PERIOD)
+    if stop_atr:
+        targets["stop"] = stop_atr * block.usual_move(STOP_PERIOD)
     return targets
 
 

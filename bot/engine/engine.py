@@ -190,7 +190,8 @@ class Engine:
 
     def reconfigure(self, strategy: StrategySettings) -> None:
         """Take reloaded settings, which may differ only in keys that change no decision."""
-        self.strategy = strategy.listed_as(self.strategy.listed)
+        policy = self.strategy.policy  # which may have the inputs of a stored model, in place of newer defaults
+        self.strategy = strategy.listed_as(self.strategy.listed).model_copy(update={"policy": policy})
 
     def relist(self, strategy: StrategySettings) -> None:
         """Take the same settings with more known of their instrument, unless the first bars have settled that."""

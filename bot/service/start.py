@@ -17,7 +17,7 @@ from bot.errors import UserError
 from bot.feeds.messages import Stream
 from bot.feeds.polling import latest
 from bot.files import read_bars, refuse_future
-from bot.model_files import load_model_for, model_path
+from bot.model_files import load_model_for, model_path, with_inputs_of
 from bot.service.runner import Services, StrategyRunner
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
@@ -90,6 +90,8 @@ def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> t
     if not identity.is_same_account(stored.identity):
         raise UserError(f"{journal.path} knows {name} as {stored.identity}; give the changed strategy a new name")
     state, models = journal.engine_state(name), {}
+    if state.lineage.model and not frozen:
+        strategy = with_inputs_of(strategy, model_path(journal.path.parent, state.lineage.model))
     challenger = state.lineage.pending.model if state.lineage.pending else None
     for model in filter(None, () if frozen else (state.lineage.model, challenger)):
         try:

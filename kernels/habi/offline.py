@@ -66,9 +66,11 @@ def _kl_gradient(
 
 
 @device_function
-def _sum_kl(_: int, __: int, lane: int, kl: DeviceArray, sums: DeviceArray, beta: DeviceArray, adam: AdamState) -> None:
-    if lane == 0:
-        adam.penalty_scale[0] = exp(beta[0])  # on the encoders' inputs, in step with the KL that it is weighed against
+def _sum_kl(
+    _: int, __: int, lane: int, kl: DeviceArray, sums: DeviceArray, beta: DeviceArray, adam: AdamState, lasso: float
+) -> None:
+    if lane == 0:  # the penalty on the encoders' inputs keeps in step with the KL that it is weighed against
+        adam.penalty_scale[0] = lasso * exp(beta[0])
     total = float32(0)
     for index in range(lane, len(kl), len(sums)):
         total += kl[np.uint64(index)]
@@ -133,6 +135,14 @@ class OfflineTrainer:
         self.beta = filled(device, (3,), value=[math.log(params.beta), 0, 0])
         self._kl = filled(device, (params.batch, networks.decoder.layout.sizes[0]))
         self._kl_sums = filled(device, (128,))
+        self._lasso = 1.0
+
+    def study(self, states: int, steps: int, lasso: float) -> None:
+        """Take steps on the first so many states, with `lasso` times the group lasso."""
+        self.batch.count, self._lasso = states, float(lasso)
+        step = self._device.capture(self.step)
+        for _ in range(steps):
+            step()
 
     def step(self) -> None:
         self.find_gradients()
@@ -169,7 +179,7 @@ class OfflineTrainer:
             lambda: self.prior.backward(self.gradients.prior),
             lambda: self.posterior.backward(self.gradients.posterior),
             lambda: device.parallel_for(
-                _sum_kl, (1, 1, len(sums)), kl.reshape(kl.size), sums, self.beta, self.adam.state
+                _sum_kl, (1, 1, len(sums)), kl.reshape(kl.size), sums, self.beta, self.adam.state, self._lasso
             ),
         )
 

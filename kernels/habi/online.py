@@ -17,6 +17,7 @@ from kernels.nn.adam import Adam, AdamSettings, Trainable
 from kernels.nn.layers import Mlp, MlpPass
 
 POLICY_EVERY, REFRESH_EVERY = 5, 120  # steps of the critic
+_POLICY_PACE = 0.3  # of the critic's rate. Any faster, the code runs off to where the critic is merely hopeful
 
 
 class OnlineParams(NamedTuple):
@@ -174,7 +175,8 @@ def fine_tune(
     device: Device, networks: Networks[Trainable], data: TrainingData, params: OnlineParams
 ) -> dict[str, float]:
     """Take a step of the critic for each state, and one of the policy for every few. Return the diagnostics."""
-    critic, policy = CriticStage(device, networks, data, params), PolicyStage(device, networks, data, params)
+    critic = CriticStage(device, networks, data, params)
+    policy = PolicyStage(device, networks, data, params._replace(rate=_POLICY_PACE * params.rate))
     critic_step, policy_step = device.capture(critic.step), device.capture(policy.step)
     for step in range(len(data.states.bars)):
         if step % REFRESH_EVERY == 0:

@@ -65,13 +65,14 @@ class Batch:
 
     def __init__(self, device: Device, data: TrainingData, size: int, stream: RandomStream) -> None:
         self._device, self._data, self._stream = device, data, stream
+        self.count = len(data.states.bars)  # it draws from the first so many
         self.width = data.rows.shape[1] + ACCOUNT
         self.picked, self.observations = filled(device, (size,), np.uint32), input_rows(device, 1, size, self.width)
 
     def draw(self) -> None:
         _, rows, states = self._data
         size = len(self.picked)
-        self._device.parallel_for(_pick, (1, 1, size), self._stream, len(states.bars), self.picked)
+        self._device.parallel_for(_pick, (1, 1, size), self._stream, self.count, self.picked)
         self._device.parallel_for(_observe, (1, size, self.width), rows, states, self.picked, self.observations)
 
 

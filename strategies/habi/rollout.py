@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels.arrays import Float32s, Integers, Records
+from kernels.arrays import Float32s, Floats, Integers, Records
 from kernels.fills import Position
-from kernels.habi.decide import InferenceWeights, rollout
+from kernels.habi.decide import InferenceWeights, long_over_short, rollout
 from kernels.habi.environment import ACCOUNT, Environment
 from kernels.habi.networks import Networks, network_layouts
 from kernels.habi.teacher import States
@@ -56,7 +56,8 @@ def states_at(bars: Integers) -> States:
 
 
 def scaled(tensors: Tensors, rows: Float32s) -> Float32s:
-    return encode(np.ascontiguousarray(rows), tensors["centre"], tensors["divisor"], False)
+    with_steps = bool(tensors["sizes"][0] > rows.shape[1])
+    return encode(np.ascontiguousarray(rows), tensors["centre"], tensors["divisor"], with_steps)
 
 
 def layouts_of(tensors: Tensors) -> Networks[MlpLayout]:
@@ -67,6 +68,11 @@ def inference_weights(tensors: Tensors) -> InferenceWeights:
     networks = layouts_of(tensors)
     tables = tuple(getattr(networks, name).table for name in _DECIDING)
     return InferenceWeights(tables, tuple(tensors[name] for name in _DECIDING), tensors["noise"])  # type: ignore[arg-type]
+
+
+def leanings(tensors: Tensors, rows: Float32s) -> Floats:
+    """Return the move that the critic expects after each row. Costs fall on both sides, and so cancel."""
+    return long_over_short(inference_weights(tensors), scaled(tensors, rows)) / 2
 
 
 def roll_out(settings: HabiSettings, tensors: Tensors, block: Block) -> Rollout:

@@ -5,26 +5,26 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from strategies.features.rows import Features, Span
+from strategies.features.slow import SLOW_FEATURES
 from strategies.policy import PolicySettings
-from strategies.settings import Percent, Settings, Switch
+from strategies.settings import DAY, Percent, Settings, Switch
 
-_OBSERVED = (
-    *("candle", "volume", "rsi", "cci", "atr", "macd"),
-    {"kind": "time", "cycles": ["year", "month", "week", "day"], "waves": ["sin"]},
-)
+_OBSERVED = "shape", "candle", "averages"
 
 
 class OfflineSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10**7)] = 1000
     """Steps of Adam."""
-    batch: Annotated[int, Field(ge=1, le=4096)] = 256
+    batch: Annotated[int, Field(ge=1, le=4096)] = 192
     """Bars in a step."""
-    rate: PositiveFloat = 0.002
+    rate: PositiveFloat = 0.003
     """The learning rate."""
-    sparsity: NonNegativeFloat = 0.004
-    """Group lasso on the encoders' inputs."""
-    validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.2
-    """The latest bars, traded five times to stop early."""
+    sparsity: NonNegativeFloat = 0.003
+    """Group lasso on the encoders' inputs, for 10,000 bars. It is stronger on fewer, and weaker on more."""
+    encoding: Literal["steps", "plain"] = "steps"
+    """Every input standardised, and again as a steep step at its mean; `plain` leaves the steps out, as published."""
+    validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.5
+    """The window's latest bars, which are [traded before they are learned](policies.md#validation)."""
     beta: Annotated[float, Field(ge=1e-6, le=10)] = 0.001
     """The initial weight β of the KL term."""
     kl_target: PositiveFloat = 0.6
@@ -38,14 +38,14 @@ class OnlineSettings(Switch):
     """Bars between online studies. Any `online` section turns them on."""
     batch: Annotated[int, Field(ge=1, le=256)] = 16
     """Bars in a step."""
-    rate: PositiveFloat = 0.00003
-    """The learning rate."""
+    rate: PositiveFloat = 0.00005
+    """The critic's learning rate. The policy's is 30% of it."""
 
 
 class HabiSettings(PolicySettings):
     kind: Literal["habi"] = "habi"
     features: Features = Field(default=_OBSERVED, validate_default=True)
-    bars: Span = 24
+    bars: Span = 3
     width: Annotated[int, Field(ge=1, le=1024)] = 32
     """The width of the hidden layers."""
     latent: Annotated[int, Field(ge=1, le=512)] = 8
@@ -63,10 +63,12 @@ class HabiSettings(PolicySettings):
     """An action worth more than this times the capital is inadmissible."""
     penalty: NonNegativeFloat = 0.5
     """The cost of an inadmissible action. Like all values, it is in what a full position makes in one ATR."""
-    discount: Annotated[float, Field(ge=0, le=1)] = 0.4
+    discount: Annotated[float, Field(ge=0, le=1)] = 0.3
     """The discount factor of simulated outcomes, for each bar."""
     horizon: Annotated[int, Field(ge=1, le=500)] = 24
     """How many bars an outcome is simulated for."""
+    forecast_bars: Annotated[int, Field(ge=1, le=500)] = 1
+    """How far ahead a [portfolio's model](policies.md#portfolios) looks. On daily bars the default is 5."""
 
     offline: OfflineSettings = Field(default_factory=OfflineSettings)
     online: OnlineSettings = Field(default_factory=lambda: OnlineSettings(enabled=False))
@@ -74,6 +76,28 @@ class HabiSettings(PolicySettings):
     @property
     def fine_tune_every(self) -> int | None:
         return self.online.every if self.online.enabled else None
+
+    @property
+    def gives_forecasts(self) -> bool:
+        return True
+
+    @property
+    def gives_targets(self) -> bool:
+        return True
+
+    @property
+    def reads_account(self) -> bool:
+        return True
+
+    @property
+    def horizon_bars(self) -> float:
+        return 2 * self.forecast_bars
+
+    def for_timeframe(self, timeframe: int | None) -> Self:
+        """On daily and longer bars, default to the slow features and to a forecast of a week."""
+        if timeframe is None or timeframe < DAY or "features" in self.model_fields_set:
+            return super().for_timeframe(timeframe)
+        return self.with_defaults(features=SLOW_FEATURES, bars=1, forecast_bars=max(5 * DAY // timeframe, 1))
 
     @property
     def names_lots(self) -> bool:

@@ -25,7 +25,7 @@ from kernels.nn.regression import Regression, RegressionSetup
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.scoring import TILE, WORD
 from kernels.weights import MlpLayout, weight_count
-from strategies.habi.policy import begin_offline
+from strategies.habi.study import study_of
 from strategies.registry import build_policy
 from tests import reference
 from tests.helpers import block_of, habi, model_of, trending
@@ -76,7 +76,7 @@ def test_every_stage_of_habi_compiles():
     gpu, strategy, bars = DryCuda(), habi(), trending(800)
     gpu.to_host, gpu.capture = np.copy, lambda work: work
     model, block = model_of(strategy, bars), block_of(strategy, bars)
-    begin_offline(strategy.policy, block, gpu, seed=0)[0].step()
+    study_of(strategy.policy, block, gpu, seed=0).trainer.step()
     build_policy(strategy.policy).fine_tune(model.tensors, block._replace(rows=block.rows[-7:]), 0, gpu)
     assert all(
         any(name in kernel for kernel in gpu.ptx)

@@ -6,7 +6,7 @@ import pytest
 from kernels.habi import online
 from kernels.habi.networks import Networks
 from kernels.habi.passes import through_sigmoid
-from strategies.habi.policy import begin_offline
+from strategies.habi.study import study_of
 from tests.helpers import block_of, habi, trending
 from tests.kernels.torch_twins import assert_close, run, torch, variable
 
@@ -15,7 +15,8 @@ SIZES = {"latent": 5, "candidates": 7, "width": 24}
 
 def begun(device, steps=30, **keys):
     strategy = habi(policy=SIZES | keys)
-    trainer, networks, _ = begin_offline(strategy.policy, block_of(strategy, trending(900)), device, seed=1)
+    study = study_of(strategy.policy, block_of(strategy, trending(900)), device, seed=1)
+    trainer, networks = study.trainer, study.networks
     again = device.capture(trainer.step)
     for _ in range(steps):
         again()
@@ -94,7 +95,7 @@ def test_the_online_critic_learns_from_target_copies(device):
     critic.find_gradients()
     code = copies.run("prior", copies.tensor(critic.after.observations)[0, :, : critic.batch.width])
     best = copies.value(code, copies.propose(code, critic.next_critic_pass.actor)).max(1).values
-    targets = (copies.tensor(critic.after.rewards) + 0.4 * best).detach()
+    targets = (copies.tensor(critic.after.rewards) + 0.3 * best).detach()
     assert_close(device.to_host(critic.targets), targets, device)
 
     twin = Twin(device, networks)
