@@ -160,6 +160,11 @@ class StrategySettings(MarketSettings):
         return SizingSettings() if self.is_portfolio and self.lots is None and not self.policy.names_lots else None
 
     @property
+    def compounds(self) -> bool:
+        """Whether real sizes grow and shrink with the strategy's own profit: unless the user or a policy names them."""
+        return self.lots is None and (self.sizer is not None or not self.policy.names_lots)
+
+    @property
     def trains(self) -> bool:
         return self.model is None and self.policy.learns
 

@@ -12,7 +12,7 @@ from strategies.market.bars import Bars
 if TYPE_CHECKING:
     from strategies.market.market import Market
 
-_ATR_PERIOD = 50
+ATR_PERIOD = 50
 _LULL = 2  # seconds without another old bar, after which a catch-up counts as over
 
 
@@ -89,7 +89,7 @@ def target_position(
         return TargetPosition(bar, held.lots, tightest_stop(held.lots, held.stop, stop), take, fresh=fresh)
     if not (fresh and may_enter):
         return TargetPosition(bar, target.lots, stop, take, fresh=fresh)
-    atr = float(market.usual_move(recent[-_ATR_PERIOD - 2 : -1], _ATR_PERIOD)[0])
+    atr = float(market.usual_move(recent[-ATR_PERIOD - 2 : -1], ATR_PERIOD)[0])
     true_range = float(np.ptp([last["high"][0], last["low"][0], recent["close"][-2]]))
     entry = EntryContext(close, target.stop, target.take, atr, true_range, float(market.round_trip(last)[0]))
     return TargetPosition(bar, target.lots, stop, take, fresh=True, entry=entry)

@@ -1,7 +1,10 @@
 """The limits that close positions: a day's loss, a drawdown, and doing worse than the virtual account."""
 
+import math
+
 from bot.config.risk import AccountRiskSettings
-from strategies.settings import DAY, percent_text
+from kernels.limits import DRAWDOWN, NO_LIMIT, Losses, watch_losses
+from strategies.settings import percent_text
 from strategies.stored import Stored
 
 _TRADES = 50
@@ -18,25 +21,18 @@ class LossLimitState(Stored):
     halt_ends: float | None = None  # None until `resume`
 
     def update(self, low: float, high: float, equity: float, limits: AccountRiskSettings, now: float) -> str | None:
-        """Take the profits by the last two quotes, and return a halt as it begins.
-
-        Both quotes must confirm a new peak or a loss, so that one bad tick is neither.
-        """
-        if (day := int(now // DAY)) > self.day:
-            self.day, self.day_start = day, self.last
-        self.peak, self.last = max(self.peak, low), low
-        if self.halt_ends and now >= self.halt_ends:
+        """Take the profits by the last two quotes, and return a halt as it begins."""
+        ends = (self.halt_ends or math.inf) if self.halt else -math.inf
+        losses = Losses(self.day, self.day_start, self.last, self.peak, ends)
+        losses, limit = watch_losses(losses, (low, high), equity, limits.max_daily_loss, limits.max_drawdown, now)
+        self.day, self.day_start, self.last, self.peak, ends = losses
+        if ends == -math.inf:
             self.halt = self.halt_ends = None
-
-        def reaches(loss: float, share: float) -> bool:
-            return loss > 0 and loss >= share * (equity + loss)
-
-        deep = reaches(self.peak - high, limits.max_drawdown) and not (self.halt and self.halt_ends is None)
-        if not deep and (self.halt or not reaches(self.day_start - high, limits.max_daily_loss)):
+        if limit == NO_LIMIT:
             return None
-        key = "max_drawdown" if deep else "max_daily_loss"
+        key = "max_drawdown" if limit == DRAWDOWN else "max_daily_loss"
         cause = f"the loss has reached {key}, {percent_text(getattr(limits, key))}"
-        return self.begin_halt(cause, None if deep else (self.day + 1) * DAY)
+        return self.begin_halt(cause, None if limit == DRAWDOWN else ends)
 
     def begin_halt(self, cause: str, ends: float | None = None) -> str:
         self.halt, self.halt_ends = cause, ends

@@ -188,7 +188,9 @@ class OrderManager:
         state, strategy = self.state, self.snapshot.strategy
         try:
             self._risk.check_entry(state, report, strategy.risk, now)
-            sized = size_entry(target, strategy, self._spec, quote, self._risk.headroom(), now)
+            # Profit in another currency than the capital's says nothing of how that has grown.
+            profit = self._position.realised if state.currency == strategy.currency else 0
+            sized = size_entry(target, strategy, self._spec, quote, self._risk.headroom()._replace(profit=profit), now)
         except OrderDeniedError as denial:
             self.tracker.skip_entry(target.bar, str(denial))
             self._save()

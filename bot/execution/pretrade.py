@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from bot.config.risk import Blackouts, RiskSettings
+import numpy as np
+
+from bot.config.risk import RiskSettings
 from bot.config.strategy import StrategySettings
 from bot.engine.snapshot import EntryContext, TargetPosition
+from bot.execution.blackouts import seconds_left
 from bot.execution.stop_manager import clearance
 from bot.venues.venue import InstrumentSpec, Quote
-from strategies.market.bars import seconds
-from strategies.market.hours import is_rollover, is_weekend
-
-_WEEKEND_MARGIN = 3600
+from kernels import limits
+from kernels.limits import LIMITS, NO_LIMIT
 
 
 class OrderDeniedError(Exception):
@@ -20,11 +21,12 @@ class OrderDeniedError(Exception):
 
 
 class Headroom(NamedTuple):
-    """What the limits over all strategies leave, in money."""
+    """What the account and the limits over all strategies leave, in money."""
 
     equity: float
     exposure: float
     margin: float
+    profit: float = 0  # the strategy's own so far, by which its sizes compound
 
 
 class SizedOrder(NamedTuple):
@@ -43,8 +45,8 @@ def size_entry(
     assert context is not None
     side = 1 if target.lots > 0 else -1
     price, spread = quote.ask if side > 0 else quote.bid, quote.ask - quote.bid
-    limit_price = context.close + spread * (side > 0) + side * risk.max_slippage * context.atr
-    if reasons := [*_failed_checks(context, quote, risk, now), *_blackouts(risk.blackouts, strategy, now)]:
+    limit_price = limits.price_bound(context.close, spread, side, risk.max_slippage, context.atr)
+    if reasons := [*_failed_checks(context, quote, risk, now), *_blackouts(strategy, now)]:
         raise OrderDeniedError("; ".join(reasons))
     if side * (price - limit_price) > 0:
         raise OrderDeniedError("the price has moved further from the bar's close than risk.max_slippage")
@@ -55,24 +57,31 @@ def size_entry(
         raise OrderDeniedError("its stop or take-profit would lie below zero")
     loss = abs(limit_price - stop) * quote.conversion  # of a unit, at worst
     value = max(price, limit_price) * quote.conversion
-    margin = value * quote.margin_rate
-    equity = room.equity
-    wanted = risk.per_trade * equity / loss if risk.per_trade else abs(target.lots) * strategy.contract.contract_size
-    sizes = {
-        None: wanted,
-        "the venue's largest order": float(spec.max_quantity),
-        "risk.max_trade_loss": risk.max_trade_loss * equity / loss,
-        "risk.max_exposure": risk.max_exposure * equity / value,
-        "risk.max_margin": risk.max_margin * equity / margin,
-        "the overall risk.max_exposure": room.exposure / value,
-        "the overall risk.max_margin": room.margin / margin,
-    }
-    limit = min(sizes, key=sizes.__getitem__)
-    units = spec.round_down(sizes[limit])
-    if units <= 0 or units < spec.min_quantity or float(units) * price < spec.min_notional:
+    lots, contract = abs(target.lots), strategy.contract
+    if strategy.compounds and room.profit:
+        lots = limits.compounded(lots, strategy.capital, room.profit, contract.lot_step)
+    size, limit = _limited(lots * contract.contract_size, loss, value, risk, spec, quote, room)
+    units = spec.round_down(size)
+    if limits.is_too_small(float(units), price, float(spec.min_quantity), spec.min_notional):
         raise OrderDeniedError(f"{f'what {limit} allows' if limit else 'its size'} is under the venue's smallest order")
     levels = spec.price(limit_price), spec.price(stop), spec.price(take) if take else None
     return SizedOrder(side * units, *levels, cut_by=limit)
+
+
+def _limited(
+    size: float, loss: float, value: float, risk: RiskSettings, spec: InstrumentSpec, quote: Quote, room: Headroom
+) -> tuple[float, str | None]:
+    """Cut a size to the tightest limit, and name that. `loss` and `value` are a unit's."""
+    size, limit = limits.size_at_stop(size, loss, room.equity, risk.per_trade or 0, risk.max_trade_loss)
+    name = None if limit == NO_LIMIT else LIMITS[limit]
+    if size > spec.max_quantity:
+        size, name = float(spec.max_quantity), "the venue's largest order"
+    own = risk.max_exposure * room.equity, risk.max_margin * room.equity
+    for scope, left in (("", own), ("the overall ", (room.exposure, room.margin))):
+        share, limit = limits.share_that_fits(size * value, size * value * quote.margin_rate, *left)
+        if share < 1 - 1e-12:
+            size, name = size * share, scope + LIMITS[limit]
+    return size, name
 
 
 def is_valid_quote(quote: Quote) -> bool:
@@ -86,21 +95,13 @@ def _failed_checks(context: EntryContext, quote: Quote, risk: RiskSettings, now:
         yield "the market is closed"
     if now - quote.time > risk.max_quote_age:
         yield "the venue's quote is older than risk.max_quote_age"
-    if (
-        not is_valid_quote(quote)
-        or max(context.last_move, abs(quote.bid - context.close)) > risk.max_jump * context.atr
-    ):
+    move = max(context.last_move, abs(quote.bid - context.close))
+    if not is_valid_quote(quote) or limits.is_jump(move, context.atr, risk.max_jump):
         yield "the bar or the quote looks like a bad tick, by risk.max_jump"
     if quote.ask - quote.bid > risk.max_spread * context.round_trip:
         yield "the spread is wider than risk.max_spread"
 
 
-def _blackouts(blackouts: Blackouts, strategy: StrategySettings, now: float) -> Iterator[str]:
-    closes = strategy.contract.kind != "crypto"
-    applying = {
-        "weekend": (closes if blackouts.weekend is None else blackouts.weekend) and is_weekend(now, _WEEKEND_MARGIN),
-        "rollover": (closes if blackouts.rollover is None else blackouts.rollover) and is_rollover(now),
-        "daily": any(hours.contains(now) for hours in blackouts.daily),
-        "dates": any(seconds(period.start) <= now < seconds(period.end) for period in blackouts.dates),
-    }
-    return (f"risk.blackouts.{name} applies" for name, applies in applying.items() if applies)
+def _blackouts(strategy: StrategySettings, now: float) -> Iterator[str]:
+    left = seconds_left(strategy.risk.blackouts, strategy.contract.kind, np.array([int(now)]))
+    return (f"risk.blackouts.{name} applies" for name, seconds in left.items() if seconds[0])

@@ -10,6 +10,7 @@ from bot.execution.orders import GRACE
 from bot.execution.pretrade import Headroom, OrderDeniedError
 from bot.execution.state import ExecutionState
 from bot.venues.venue import Account, PositionReport, Venue
+from kernels.limits import ENTRY_WINDOW
 from strategies.settings import percent_text
 
 log = structlog.get_logger()
@@ -47,9 +48,9 @@ class RiskEngine:
             raise OrderDeniedError("a position that is not ours shares the symbol")
         if state.orders.unconfirmed_until:
             raise OrderDeniedError("an order that seems unfilled may yet show a fill")
-        if len(state.orders.entries_after(now - 3600)) >= risk.max_entries:
+        if len(state.orders.entries_after(now - ENTRY_WINDOW)) >= risk.max_entries:
             raise OrderDeniedError("risk.max_entries is reached")
-        if sum(len(each.orders.entries_after(now - 3600)) for each in self.states) >= self.limits.max_entries:
+        if sum(len(each.orders.entries_after(now - ENTRY_WINDOW)) for each in self.states) >= self.limits.max_entries:
             raise OrderDeniedError("the overall risk.max_entries is reached")
 
     def headroom(self) -> Headroom:

@@ -13,6 +13,7 @@ from strategies.stored import BY_NAME, Stored
 _DECIDE_NOTHING: dict[str, Any] = {
     **dict.fromkeys(("history", "timezone", "file", "preset", "model", "gate", "live", "risk"), True),
     "training": {"device", "deadline", "cluster"},
+    "instrument": {"margin_rate"},
 }
 
 

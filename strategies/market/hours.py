@@ -46,6 +46,10 @@ class Hours(Settings):
         day, into = np.divmod(zone(self.timezone).to_local(times) - self.start, DAY)
         return np.where(into < (self.end - self.start) % DAY, 2 * day + 1, 0)
 
+    def seconds_left(self, times: Integers) -> Integers:
+        """Return how long the session still lasts at each time; 0 outside the hours."""
+        return np.maximum((self.end - self.start) % DAY - (zone(self.timezone).to_local(times) - self.start) % DAY, 0)
+
     def contains(self, time: float) -> bool:
         return bool(self.sessions(np.array([int(time)]))[0])
 
@@ -53,13 +57,22 @@ class Hours(Settings):
         return f"{_clock_text(self.start)} to {_clock_text(self.end)} {self.timezone}"
 
 
+def weekend_left(times: Integers, margin: int = 0) -> Integers:
+    """Return how long the weekend, with a margin at each end, still lasts at each time; 0 in the week."""
+    return np.maximum(2 * (DAY + margin) - (_into_week(times) - 5 * DAY + margin) % (7 * DAY), 0)
+
+
+def rollover_left(times: Integers) -> Integers:
+    """Return the same for the time around the daily rollover at 17:00 in New York, when spreads are at their widest."""
+    return np.maximum(1200 - (_into_week(times) + 300) % DAY, 0)
+
+
 def is_weekend(time: float, margin: int = 0) -> bool:
-    return not margin <= _into_week(time) < 5 * DAY - margin
+    return bool(weekend_left(np.array([int(time)]), margin)[0])
 
 
 def is_rollover(time: float) -> bool:
-    """Say whether it is around the daily rollover at 17:00 in New York, when spreads are at their widest."""
-    return (_into_week(time) + 300) % DAY < 1200
+    return bool(rollover_left(np.array([int(time)]))[0])
 
 
 def is_quiet(time: float) -> bool:
@@ -67,5 +80,5 @@ def is_quiet(time: float) -> bool:
     return is_weekend(time, margin=900) or is_rollover(time)
 
 
-def _into_week(time: float) -> int:
-    return int(zone(BROKER).to_local(np.array([int(time)]))[0] + 3 * DAY) % (7 * DAY)
+def _into_week(times: Integers) -> Integers:
+    return (zone(BROKER).to_local(times) + 3 * DAY) % (7 * DAY)

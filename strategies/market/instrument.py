@@ -5,9 +5,9 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import PositiveFloat, StringConstraints
+from pydantic import Field, PositiveFloat, StringConstraints
 
-from strategies.settings import Settings
+from strategies.settings import Percent, Settings
 
 Kind = Literal["forex", "metal", "crypto", "other"]
 Currency = Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z0-9]{2,12}$")]
@@ -51,6 +51,8 @@ class InstrumentSettings(Settings):
     """The smallest order, in lots; by default one step."""
     min_value: PositiveFloat | None = None
     """The smallest order's value, in the account's currency; by default none."""
+    margin_rate: Annotated[Percent, Field(gt=0, le=1)] | None = None
+    """The share of a position's value that it ties up, for a backtest's `risk.max_margin`. A venue states its own."""
     base: Currency | None = None
     """The base currency."""
     quote: Currency | None = None

@@ -103,9 +103,13 @@ class Market:
         """Return the point in which the user's costs count. Where prices lie on no grid, it is their fifth digit."""
         return self.point or fifth_digit(self.first_price)
 
+    @property
+    def slippage(self) -> float:
+        return float(self.terms.costs.slippage * self._cost_point)
+
     def round_trip(self, bars: Bars) -> Floats:
         """Return what opening and closing in each bar would cost, in price."""
-        fixed = self.terms.costs.slippage * self._cost_point + self.rates.fixed_commission
+        fixed = self.slippage + self.rates.fixed_commission
         cost: Floats = self.spreads(bars) + 2 * fixed + 2 * self.rates.commission * bars["close"]
         return cost
 
@@ -138,7 +142,7 @@ class Market:
             conversion=self.conversions(bars, "open"),
             allowed=self._allowed(times, previous),
             funding=_funding(bars),
-            slippage=float(self.terms.costs.slippage * self._cost_point),
+            slippage=self.slippage,
             rates=self.rates,
         )
 

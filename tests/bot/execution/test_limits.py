@@ -50,6 +50,22 @@ async def test_an_entry_is_cut_to_the_tightest_limit(keys, lots):
     assert (harness.state.lots, len(harness.venue.sent)) == (lots, 1)
 
 
+@pytest.mark.parametrize(
+    ("keys", "lots"),
+    [
+        ({"lots": None}, 0.08),
+        ({"lots": 0.1}, 0.1),
+        ({"lots": None, "account": {"currency": "EUR"}}, 0.1),  # the real account counts in dollars
+    ],
+)
+async def test_sizes_compound_by_the_strategys_own_profit_and_never_by_the_equity(keys, lots):
+    harness = await long_one_lot(**keys)
+    await lose(harness, 2000)  # a fifth of the capital, and a fiftieth of the equity
+    await harness.trade(0)
+    await harness.trade(0.1)
+    assert harness.state.lots == lots
+
+
 async def test_an_entry_under_way_counts_against_the_overall_limit():
     harness = pair(limits={"max_exposure": 1.65})
     harness.venue.fates = [("unknown", 20)]
