@@ -57,7 +57,7 @@ def run(_: Device, __: Path | None) -> None:
     model = model_trading(bars, TRADES)
     seconds, result = timed(lambda: backtest(STRATEGY, bars, model))
     with TemporaryDirectory() as name:
-        block = Block(bars, STRATEGY.policy.rows(bars), result.market, AccountState())
+        block = Block(bars, STRATEGY.policy.rows(bars), result.symbols[0].market, AccountState())
         folder, targets = Path(name), build_policy(STRATEGY.policy).targets(model.tensors, block)
         np.save(folder / "signals.npy", np.pad(targets["lots"], (len(bars) - len(targets), 0)))
         save_model(model, folder / "model")

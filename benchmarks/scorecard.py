@@ -18,7 +18,7 @@ RULES = {"mlp": (*GRADED, "wick", "breakout", "regime"), "habi": GRADED}
 
 
 def kept(result: Backtest, drift: Floats) -> float:
-    trades, times = result.trades, np.ascontiguousarray(result.bars["time"])
+    trades, times = result.trades, result.times
     (opened, closed) = (times.searchsorted(trades[end]) for end in ("open_time", "close_time"))
     size = np.sign(trades["lots"])
     held = (np.bincount(opened, size, BARS) - np.bincount(closed, size, BARS)).cumsum()

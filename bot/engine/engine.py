@@ -1,6 +1,6 @@
 """Runs one strategy: bars and finished trainings go in, and targets and virtual trades come out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class StepResult(NamedTuple):
     e_values: Floats  # the gate's evidence so far
     completed_training: TrainingRun | None  # whose outcome took effect at the first step
     change: bool  # whether the last step showed that the market had changed
+    signals: Sequence[Floats] = ()  # of each symbol's traded bars, if they were sized
 
     @property
     def bars(self) -> Bars:
@@ -140,7 +141,7 @@ class Engine:
         if len(rounds):
             lifecycle.request_if_due(panel.times, irrelevant=alarm is not None)
         series = outcome.profit, rounds, relevance.parts, gate, evidence, e_values
-        return StepResult(panel, model, symbols, *series, completed, change)
+        return StepResult(panel, model, symbols, *series, completed, change, outcome.signals)
 
     def observe(self, panel: Panel) -> None:
         """Take the first steps only to learn from: nothing is traded on them, and nothing trained before their end."""

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     returns: Floats  # each round's profit, over its deviation
     deviations: Floats
     open_round: OpenRound
+    signals: Sequence[Floats]  # that the sizer was given
 
 
 class Portfolio:
@@ -68,6 +69,7 @@ class Portfolio:
     def evaluate(self, panel: Panel, starts_round: Bools, proposals: Sequence[Proposal]) -> Outcome:
         """Size and trade the proposals, and measure the returns, without changing the state."""
         symbols, carried, sizer = self.symbols, self._state.open_round, None
+        signals: Sequence[Floats] = ()
         if self._sizer:
             signals, accounts = zip(*map(SymbolEngine.signals, symbols, proposals), strict=True)
             markets = [symbol.market for symbol in symbols]
@@ -83,7 +85,8 @@ class Portfolio:
         deviations, deviation = sum_rounds(risks, starts_round, float(carried.deviation))
         deviations[deviations == 0] = np.inf  # nothing could be traded yet
         open_round = OpenRound(gain=gain, deviation=deviation)
-        return Outcome(panel, starts_round, drafts, sizer, gains, profit, made / deviations, deviations, open_round)
+        series = gains, profit, made / deviations, deviations
+        return Outcome(panel, starts_round, drafts, sizer, *series, open_round, signals)
 
     def commit(self, outcome: Outcome) -> tuple[Floats, Bools]:
         """Take on an outcome. Returns what counts as evidence of its returns, and where prices are not to be believed.

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from bot.engine.relevance import PARTS
 from bot.engine.state import Gate, TrainingRun
 from bot.engine.symbol import SymbolEngine
 from bot.errors import UserError
+from bot.research.gated import GatedAccount, follow
+from bot.research.symbol_result import SymbolResult
 from bot.training.backends import LocalBackend, TrainingBackend
 from bot.training.prefetch import TrainingPrefetcher
 from kernels.arrays import Bools, Float32s, Floats, Integers, Records
@@ -20,27 +21,10 @@ from kernels.device import Device
 from kernels.records import FILL, TARGET, TRADE
 from strategies.market.bars import Bars, iso
 from strategies.market.implied import with_implied_spreads
-from strategies.market.market import Market
 from strategies.model import RULES, Model
 from strategies.pooling import markets_of
-from strategies.portfolio.account import simulate
-from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.panel import Panel
-
-
-class SymbolResult(NamedTuple):
-    """What one symbol did. The arrays from `targets` to `profit` have an entry for each of its bars."""
-
-    name: str
-    market: Market | None  # None if it never had the bars for a decision
-    bars: Bars
-    steps: Integers  # the step of each bar, as in `Backtest.times`
-    targets: Records  # decided at the close, in real lots
-    lots: Floats  # held at the close
-    profit: Floats  # so far, with the open position valued as if closed
-    trades: Records
-    fills: Records
-    symptom: str | None  # why nobody could have traded its last prices
+from strategies.trend.settings import TrendSettings
 
 
 @dataclass(frozen=True)
@@ -52,6 +36,7 @@ class Backtest:
     symbols: list[SymbolResult]
     device: str
     frozen: Model | None
+    start: int  # the steps before it were only learned from
     first: int  # the first step on which a model decided
     profit: Floats
     relevance: Float32s
@@ -82,22 +67,29 @@ class Backtest:
         return int((self.times <= self.frozen.provenance.last_bar).sum()) if self.frozen else 0
 
     @property
-    def bars(self) -> Bars:
-        return self.symbols[0].bars
-
-    @property
-    def market(self) -> Market:
-        return next(symbol.market for symbol in self.symbols if symbol.market)
-
-    @property
-    def symptom(self) -> str | None:
-        return self.symbols[0].symptom if len(self.symbols) == 1 else None
+    def follows(self) -> Bools:
+        """Whether a real account may follow, at each step."""
+        return self.gate if self.strategy.gate.enabled else np.arange(len(self.gate)) >= self.first
 
     @cached_property
+    def gated(self) -> GatedAccount:
+        return follow(self.strategy, self.times, self.symbols, self.follows)
+
+    @property
     def gated_profit(self) -> Floats:
-        if not self.strategy.gate.enabled or len(self.symbols) > 1:
-            return self.profit
-        return gated_profit(self.market, self.bars, self.symbols[0].targets, self.trades, self.gate)
+        return self.gated.profit
+
+    @cached_property
+    def baseline(self) -> Floats | None:
+        """The profit of the fixed rules on the same bars, terms and period, unless those are what was tested."""
+        rules = TrendSettings()
+        if self.strategy.policy.model_dump() == rules.model_dump():
+            return None
+        strategy = self.strategy.model_copy(update={"policy": rules, "model": None})
+        try:
+            return backtest(strategy, self.panel, None, start=int(self.times[self.first])).profit
+        except UserError:  # the bars are too few for them
+            return None
 
 
 def require_bars(count: int, needed: int, purpose: str) -> None:
@@ -155,7 +147,7 @@ def backtest(
 
     symbols = [record.symbol(index, symbol) for index, symbol in enumerate(engine.portfolio.symbols)]
     device = " and ".join(sorted(prefetcher.devices)) if prefetcher else "cpu"
-    series = record.first, record.profit, record.relevance, record.gate, record.evidence, record.e_values
+    series = skipped, record.first, record.profit, record.relevance, record.gate, record.evidence, record.e_values
     return Backtest(strategy, panel, symbols, device, frozen, *series, engine.state.gate, record.runs, record.changes)
 
 
@@ -170,7 +162,8 @@ class _Recorder:
         self.runs: list[TrainingRun] = []
         self.changes: list[int] = []
         self._seen = [len(bars) for bars in panel[:skipped].bars]
-        self._series = [(np.zeros(size, TARGET), np.zeros(size), np.zeros(size)) for size in map(len, panel.bars)]
+        sizes = map(len, panel.bars)
+        self._series = [(np.zeros(size, TARGET), np.zeros(size), np.zeros(size), np.zeros(size)) for size in sizes]
         self._records = [(bytearray(), bytearray()) for _ in panel.bars]
 
     def add(self, step: StepResult) -> None:
@@ -185,6 +178,8 @@ class _Recorder:
             self._seen[index] = seen = self._seen[index] + len(bars)
             own, span = self._series[index], slice(seen - len(traded.profit), seen)
             own[0][span], own[1][span], own[2][span] = traded.targets, traded.lots, traded.profit
+            if step.signals:
+                own[3][span] = step.signals[index]
             self._keep(index, traded.trades, traded.fills)
         if self.first is None and step.model and any(len(traded.profit) for traded in step.symbols):
             self.first = start
@@ -203,19 +198,3 @@ class _Recorder:
     def _keep(self, index: int, *records: Records) -> None:
         for kept, new in zip(self._records[index], records, strict=True):
             kept += new.tobytes()
-
-
-def gated_profit(market: Market, bars: Bars, targets: Records, trades: Records, gate: Bools) -> Floats:
-    """Return the profit, at each close, of an account that follows the targets only while the gate is open.
-
-    It goes flat when the gate shuts, and after it opens waits for the next virtual entry.
-    """
-    if not gate.any():
-        return np.zeros(len(bars))
-    index = np.arange(len(bars))
-    enters = np.zeros(len(bars), np.bool_)
-    enters[np.ascontiguousarray(bars["time"]).searchsorted(trades["open_time"]) - 1] = True
-    following = np.maximum.accumulate(np.where(enters, index, -1)) > np.maximum.accumulate(np.where(gate, -1, index))
-    followed = targets.copy()
-    followed[~following] = 0
-    return simulate(AccountState(), market, bars, 0, followed).profit

@@ -14,7 +14,8 @@ from bot.research import frames, tables
 from bot.research.backtest import Backtest, backtest
 from bot.research.last_window import train_last_window
 from bot.research.period import WHOLE, Period
-from bot.research.summary import format_summary, summarise
+from bot.research.summary import summarise
+from bot.research.summary_text import format_summary
 from bot.training.backends import TrainingBackend, backend_for
 from bot.training.frozen import frozen_model
 from kernels.arrays import Floats
@@ -92,13 +93,14 @@ def run_backtest(
     period: Period = WHOLE,
     notify: Callable[[str], None] = lambda _: None,
     progress: Callable[[float], None] = lambda _: None,
+    compare: bool = True,
 ) -> Result:
-    """Backtest the period. `progress` takes the share that is done."""
+    """Backtest the period. `progress` takes the share that is done, and `compare` adds the comparisons."""
     for note in period.check(data):
         notify(note)
     panel = data.panel(period.end)
     details = backtest(data.strategy, panel, source, lambda done: progress(done / len(panel)), start=period.start)
-    summary = summarise(details, data.timezone)
+    summary = summarise(details, data.timezone, compare)
     summary["assumptions"] |= data.assumed
     return Result(summary, details)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from bot.engine.state import Gate
 from bot.errors import UserError
-from bot.research.summary import format_ratio
+from bot.research.summary_text import format_ratio
 from bot.research.sweep.grid import Trial, format_point
 from bot.text import escape_formula, printable
 
@@ -80,7 +80,7 @@ def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         *row["settings"].items(),
         ("trades", f"{row['trades']:,}"),
         ("net profit", f"{row['net_profit']:+,.2f} {row['assumptions']['currency']}{caveat}"),
-        ("drawdown", f"{row['max_drawdown_share']:.1%}"),
+        ("drawdown", f"{row['max_drawdown_share']:.1%}" + " (capital lost)" * bool(row["capital_lost"])),
         ("Sharpe", format_ratio(row["sharpe_ratio"])),
         ("evidence", format_evidence(row)),
         ("edge", "yes" if row["edge"] else "no"),

@@ -8,7 +8,6 @@ import numpy as np
 
 from bot.engine.state import Gate
 from bot.research.backtest import Backtest
-from bot.research.summary import first_decision
 from bot.research.sweep.grid import Trial
 from bot.research.workflows import run_backtest
 from bot.training.backends import LocalBackend, device_for
@@ -20,13 +19,13 @@ _CHUNK = 1000  # bars, in which the wealth cannot outgrow a float
 
 def run_trial(trial: Trial) -> dict[str, Any]:
     source = trial.frozen or LocalBackend(device_for(trial.strategy))
-    result = run_backtest(trial.data, source, trial.period)
+    result = run_backtest(trial.data, source, trial.period, compare=False)
     return result.summary | {"log10_evidence": log10_evidence(out_of_sample_returns(result.details))}
 
 
 def out_of_sample_returns(result: Backtest) -> Floats:
     """Return the bar profits over volatility that the gate weighs: from the first model on, and none in sample."""
-    first = max(first_decision(result), result.bars_in_sample)
+    first = max(result.first, result.bars_in_sample)
     returns: Floats = result.evidence[first:]
     return returns[~np.isnan(returns)]
 

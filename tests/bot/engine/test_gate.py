@@ -3,11 +3,12 @@ import pytest
 
 from bot.engine.snapshot import gate_block_reason
 from bot.engine.state import EngineState, Gate, PaperResults
-from bot.research.backtest import backtest, gated_profit
+from bot.research.backtest import backtest
+from bot.research.gated import follow
 from bot.research.summary import summarise
 from kernels.device import open_device
 from kernels.monitors import update_gate
-from tests.helpers import fast_strategy, fitting, model_of, regime_bars, trending
+from tests.helpers import ALWAYS, fast_strategy, fitting, model_of, regime_bars, trending
 
 
 def opens(gains):
@@ -57,14 +58,14 @@ def test_bars_that_a_frozen_model_learned_from_are_no_evidence():
 
 
 def test_a_real_account_waits_for_the_next_entry_and_goes_flat_when_the_gate_shuts():
-    strategy, bars = fitting(), trending(1500)
+    strategy, bars = fitting(risk=ALWAYS), trending(1500)
     result, gate = backtest(strategy, bars, model_of(strategy, bars[:500])), np.zeros(1500, bool)
     opened, closed = (bars["time"].searchsorted(result.trades[end]) for end in ("open_time", "close_time"))
     first, last = np.flatnonzero(closed - opened > 3)[[10, 30]]
     gate[opened[first] : closed[last] - 1] = (
         True  # it opens inside one trade, and shuts on the signal that ends another
     )
-    profit = gated_profit(result.market, bars, result.symbols[0].targets, result.trades, gate)
+    profit = follow(strategy, result.times, result.symbols, gate).profit
     assert not profit[: closed[first]].any()
     assert profit[closed[last] :] == pytest.approx(result.trades["profit"][first + 1 : last + 1].sum())
 

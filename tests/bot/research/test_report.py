@@ -18,7 +18,7 @@ def test_the_figures_match_quantstats():
     stats, pd = pytest.importorskip("quantstats").stats, pytest.importorskip("pandas")
     result = backtest(fitting(account={"capital": 2000}), regime_bars((3000, 0.2), (3000, 0)), open_device("cpu"))
     summary = summarise(result, "UTC")
-    equity = pd.Series(2000 + result.profit, pd.to_datetime(result.bars["time"], unit="s"))
+    equity = pd.Series(2000 + result.profit, pd.to_datetime(result.times, unit="s"))
     daily = equity.diff()[500:].resample("D").sum() / 2000
     assert summary["sharpe_ratio"] == pytest.approx(stats.sharpe(daily, periods=365.25))
     assert summary["max_drawdown_share"] == pytest.approx(-stats.max_drawdown(equity.pct_change().fillna(0)))
@@ -28,7 +28,7 @@ def test_the_figures_match_quantstats():
 
 def test_the_costs_are_what_the_same_trades_would_have_earned_for_free():
     result = backtest(fitting(costs={"slippage": 1}, policy={"stop_atr": None}), trending(3000), open_device("cpu"))
-    summary, trades, bars = summarise(result, "UTC"), result.trades, result.bars
+    summary, trades, bars = summarise(result, "UTC"), result.trades, result.symbols[0].bars
     opened, closed = (bars[bars["time"].searchsorted(trades[end])] for end in ("open_time", "close_time"))
     moves = np.where(trades["reason"] == 4, closed["close"], closed["open"]) - opened["open"]
     assert [cost for cost, paid in summary["costs"].items() if not paid > 0] == ["funding"]
@@ -67,10 +67,11 @@ def test_the_page_draws_in_a_browser_without_a_network_and_keeps_a_symbol_as_tex
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     drawn = re.sub(r"(?s)<script.*?</script>", "", done.stdout)
     assert "Uncaught" not in done.stderr
-    assert drawn.count('class="js-line"') == 8 + 7  # in the panels, and in their legends
+    assert drawn.count('class="plot-container plotly"') == 8
     assert drawn.count('class="point"') > summary["trades"]
     assert all(
-        words in drawn for words in (summary["verdict"], "buy and hold", "market change", "Costs paid", "commission")
+        words in drawn
+        for words in (summary["verdict"], "buy and hold", "fixed rules", "market change", "threshold", "commission")
     )
     assert "&lt;b id=mine&gt;&amp;" in drawn
     assert 'id="mine"' not in drawn
