@@ -67,12 +67,11 @@ def test_the_page_draws_in_a_browser_without_a_network_and_keeps_a_symbol_as_tex
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     drawn = re.sub(r"(?s)<script.*?</script>", "", done.stdout)
     assert "Uncaught" not in done.stderr
-    assert drawn.count('class="plot-container plotly"') == 8
+    assert drawn.count('class="plot-container plotly"') == 7  # too few days for a rolling Sharpe ratio
     assert drawn.count('class="point"') > summary["trades"]
-    assert all(
-        words in drawn
-        for words in (summary["verdict"], "buy and hold", "fixed rules", "market change", "threshold", "commission")
-    )
+    names = "buy and hold", "fixed rules", "market change", "threshold", "what is left"
+    assert all(f'data-unformatted="{name}' in drawn for name in names)
+    assert summary["verdict"] in drawn
     assert "&lt;b id=mine&gt;&amp;" in drawn
     assert 'id="mine"' not in drawn
     assert not re.search(r'(src|href)="?http', drawn)
