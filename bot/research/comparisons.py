@@ -15,7 +15,7 @@ from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.settings import SizingSettings
 from strategies.portfolio.sizer import Sizer
 
-_NOTICEABLE = 0.02  # of the target's volatility, as the error that rounding might add
+_NOTICEABLE = 0.03  # of the target's volatility, as the error that rounding might add
 _CLIP = 10  # deviations; a move after a lull would otherwise outweigh all the rest
 
 
