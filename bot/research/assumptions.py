@@ -15,6 +15,7 @@ from strategies.portfolio.settings import SizingSettings
 from strategies.settings import percent_text
 
 _OF_THE_ACCOUNT = "symbol", "timeframe", "currency", "capital", "hours"
+_LONGEST = 84  # characters, so that a line fits the terminal
 
 
 def assumptions(result: Backtest) -> dict[str, Any]:
@@ -48,8 +49,9 @@ def _in_common(key: str, values: Sequence[Any], markets: Sequence[Market]) -> An
     counts = Counter(values).most_common()
     if len(counts) == 1:
         return values[0]
-    if len(counts) == 2 or key == "kind":
-        return "; ".join(f"{plain(value)} ({count:,} of {len(values):,})" for value, count in counts)
+    listed = "; ".join(f"{plain(value)} ({count:,} of {len(values):,})" for value, count in counts if value is not None)
+    if len(listed) <= _LONGEST:
+        return listed
     if key == "commission" and not any(market.terms.costs.commission_per_lot for market in markets):
         return f"by symbol, {_percent_range([market.costs.commission for market in markets])} a side"
     if key == "swap" and not any(market.rates.fixed_swap_long or market.rates.fixed_swap_short for market in markets):
