@@ -20,5 +20,5 @@ def outcomes(block: Block, horizon: int = 5) -> Floats:
     path, usual = np.append(0, returns.cumsum()), deviations(block.bars)[-count:]
     means = np.full(count, np.nan)
     means[: max(len(path) - horizon, 0)] = (path[horizon:] - path[:-horizon]) / horizon
-    scaled: Floats = means / np.where(usual > 0, usual, np.nan)
+    scaled: Floats = means / np.where(usual > 0, usual, np.inf)
     return scaled

@@ -27,7 +27,7 @@ class Settings(BaseModel):
         """Return a copy with these values for the keys that the user left out. They still do not pass as stated."""
         fields = {key: getattr(self, key) for key in type(self).model_fields}
         fields |= {key: value for key, value in values.items() if key not in self.model_fields_set}
-        return type(self).model_construct(set(self.model_fields_set), **fields)  # type: ignore[return-value,arg-type]
+        return type(self).model_construct(set(self.model_fields_set), **fields)  # type: ignore[return-value]
 
 
 class Switch(Settings):

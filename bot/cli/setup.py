@@ -77,11 +77,19 @@ def _write_all(files: dict[Path, str]) -> None:
 
 
 def demo(bars: Annotated[int, Option(min=100, max=100_000, help="How many bars to publish.")] = 3000) -> None:
-    """Watch the real daemon trade a synthetic market. It needs no broker, account or GPU."""
+    """Watch the real daemon trade a synthetic market, then backtest a basket. It needs no broker, account or GPU."""
     import asyncio
 
     from bot import logs
+    from bot.cli.output import progress_bar
+    from bot.demo.basket import basket_summary
     from bot.demo.run import run_demo
 
     logs.configure("error")
-    print(asyncio.run(run_demo(bars)))
+    print(asyncio.run(run_demo(bars)), end="\n\n", flush=True)
+    with progress_bar("Backtesting a basket", total=None):
+        basket = basket_summary()
+    print(
+        f"{basket}\n\nThese edges were put there to be found: this says nothing about real markets.\n"
+        "Next: `habibot backtest FILE` or `habibot backtest FOLDER` on your own bars, or `habibot init`."
+    )

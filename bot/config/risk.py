@@ -63,7 +63,7 @@ class Blackouts(Settings):
 
 
 class RiskSettings(AccountRiskSettings):
-    """Limits one strategy."""
+    """Limits one strategy. With `sizing`, the first defaults [follow its volatility](portfolios.md#limits)."""
 
     max_exposure: PositiveFloat = 2
     max_margin: Share = 0.25
@@ -85,6 +85,19 @@ class RiskSettings(AccountRiskSettings):
     max_shortfall: Share = 0.02
     """How much worse the last 50 real trades may do than the virtual ones, before trading halts until `resume`."""
     blackouts: Blackouts = Field(default_factory=Blackouts)
+
+    def for_volatility(self, volatility: float, symbols: int) -> Self:
+        """Widen the default limits to what a sound portfolio of this yearly volatility stays within.
+
+        Quiet markets, such as short bonds, need many times the capital for little risk. `max_margin` still binds them.
+        """
+        needed = {
+            "max_exposure": 200 * volatility if symbols > 1 else 0,
+            "max_daily_loss": min(volatility / 2, 0.5),
+            "max_drawdown": min(2.5 * volatility, 0.75),
+            "max_entries": 2 * symbols,
+        }
+        return self.with_defaults(**{key: max(value, getattr(self, key)) for key, value in needed.items()})
 
     @model_validator(mode="after")
     def _within_the_limit(self) -> Self:

@@ -19,9 +19,9 @@ from strategies.policy import MIN_ROWS
 from strategies.portfolio.panel import MAX_SYMBOLS
 from strategies.portfolio.settings import SizingSettings
 from strategies.registry import AnyPolicy
-from strategies.settings import DAY, Duration, Settings, Switch
+from strategies.settings import DAY, Duration, Percent, Settings, Switch
 
-_FIRST_DAYS, _HALF_YEAR = 500, 182 * DAY
+_FIRST_DAYS, _PAPER_DAYS, _HALF_YEAR = 500, 60, 182 * DAY
 
 
 class TrainingSettings(Settings):
@@ -53,8 +53,17 @@ class RelevanceSettings(Switch):
 
 
 class GateSettings(Switch):
+    confidence: Annotated[Percent, Field(ge=0.8, le=0.999_999)] = 0.99
+    """How sure [the gate](relevance.md#the-evidence-gate) must be that a result is not luck."""
     paper_trades: Annotated[int, Field(ge=0)] = 30
-    """Paper trades on fresh bars that [the gate](relevance.md#the-evidence-gate) also needs before real orders."""
+    """Paper trades on fresh bars that real orders also wait for. By default none on daily bars or with `sizing`."""
+    paper_time: Duration | None = None
+    """The time in fresh bars that they wait for. By default 60 days on daily bars or with `sizing`, and else none."""
+
+    @property
+    def odds(self) -> float:
+        """The evidence that first opens it."""
+        return round(1 / (1 - self.confidence), 6)
 
 
 Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker", "funding", "carry"]
@@ -236,6 +245,15 @@ class StrategySettings(MarketSettings):
         longer = training.model_copy(update={"window": training.window + policy.lookback})
         longer.model_fields_set.remove("window")
         return longer
+
+    @model_validator(mode="after")
+    def _defaults_follow_the_pace_and_the_sizing(self) -> Self:
+        """Slow positions close too seldom to count trades, and limits made for one position would strangle a basket."""
+        if self.sizer or self.timeframe >= DAY:
+            vars(self)["gate"] = self.gate.with_defaults(paper_trades=0, paper_time=_PAPER_DAYS * DAY)
+        if self.sizer:
+            vars(self)["risk"] = self.risk.for_volatility(self.sizer.volatility, len(self.symbols))
+        return self
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:

@@ -71,8 +71,4 @@ def summary(config: Config, market: Market) -> str:
         "net profit": f"{facts['profit']:+,.2f} USD after costs, out of sample, on a virtual account",
         "evidence gate": facts["gate"],
     }
-    return (
-        f"Summary of {_LABEL}\n{table(rows)}\n\nAssumed\n{table(market.assumptions())}\n\n"
-        "The trend was put there to be found: this says nothing about real markets.\n"
-        "Next: `habibot backtest FILE` on your own bars, or `habibot init`."
-    )
+    return f"Summary of {_LABEL}\n{table(rows)}\n\nAssumed\n{table(market.assumptions())}"

@@ -96,6 +96,7 @@ class Engine:
         elif lost or lineage.frozen:
             self.lifecycle.restart_training()
         lineage.frozen = frozen is not None
+        self._take_confidence()
 
     @property
     def market(self) -> Market | None:
@@ -191,7 +192,8 @@ class Engine:
 
     def reconfigure(self, strategy: StrategySettings) -> None:
         """Take reloaded settings, which may differ only in keys that change no decision."""
-        self.strategy = strategy.listed_as(self.strategy.listed)
+        self.strategy = strategy.listed_as(self.strategy.listed).model_copy(update={"policy": self.strategy.policy})
+        self._take_confidence()
 
     def relist(self, strategy: StrategySettings) -> None:
         """Take the same settings with more known of their instrument, unless the first bars have settled that."""
@@ -210,7 +212,7 @@ class Engine:
             restart_gate(gate)
         pin = old.lineage.model_dump(include={"model", "pinned", "frozen"}) if old.lineage.pinned else {}
         until = old.walked_until if self.is_walking_again else old.last_bar
-        return EngineState(lineage=Lineage(**pin), gate=Gate.of(gate), walked_until=until)
+        return EngineState(lineage=Lineage(**pin), gate=Gate.of(gate), odds=old.odds, walked_until=until)
 
     @property
     def is_walking_again(self) -> bool:
@@ -242,6 +244,7 @@ class Engine:
 
     def _commit(self, outcome: Outcome) -> tuple[Floats, Bools]:
         state = self.state
+        state.since = state.since or (int(outcome.panel.times[0]), state.bars + 1)
         state.bars, state.last_bar = state.bars + len(outcome.returns), int(outcome.panel.times[-1])
         state.peak = max(state.peak, float(outcome.profit.max()))
         return self.portfolio.commit(outcome)
@@ -266,11 +269,18 @@ class Engine:
         """
         gate, model = self.state.gate, self.lifecycle.model
         opens, levels = np.full(len(times), gate.open), np.full(len(times), float(gate.evidence))
-        if model or gate.bets or (gate.threshold > Gate().threshold and self.state.lineage.serving_since):
+        if model or gate.bets or (gate.threshold > self.state.odds and self.state.lineage.serving_since):
             in_sample = int(times.searchsorted(model.provenance.last_bar, "right")) if model else 0
             update_gate(returns[in_sample:], record := gate.record(), opens[in_sample:], levels[in_sample:])
             self.state.gate = Gate.of(record[0])
         return opens, levels
+
+    def _take_confidence(self) -> None:
+        """Move the threshold with `gate.confidence`. An open gate whose evidence no longer suffices bets on."""
+        state, gate, odds = self.state, self.state.gate, self.strategy.gate.odds
+        if odds != state.odds:
+            gate.threshold, state.odds = gate.threshold / state.odds * odds, odds
+            gate.open &= gate.evidence >= gate.threshold
 
     def _restart_evidence(self) -> None:
         restart_gate(record := self.state.gate.record()[0])

@@ -8,6 +8,7 @@ import numpy as np
 from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState
 from strategies.market.bars import Bars
+from strategies.settings import DAY
 
 if TYPE_CHECKING:
     from strategies.market.market import Market
@@ -103,14 +104,26 @@ def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | N
     if symptom := state.sole.prices.symptom:
         return f"these are not prices that anybody could trade: {symptom}"
     if not gate.open:
-        return f"the evidence of an edge stands at {gate.evidence:.3g}, and {gate.threshold:g} opens the gate"
+        rate = f"; {wait}" if (wait := wait_text(state.seconds_to_open)) else ""
+        return f"the evidence of an edge stands at {gate.evidence:.3g}, and {gate.threshold:g} opens the gate{rate}"
     if state.paper.trades < needed:
         return f"the gate is open, but only {state.paper.trades} of {needed} paper trades were made on fresh bars"
-    if state.paper.trades_in_profit < needed:
+    if state.paper.bars < (bars := -(-(strategy.gate.paper_time or 0) // strategy.timeframe)):
+        return f"the gate is open, but only {state.paper.bars} of the {bars} fresh bars of gate.paper_time have come"
+    if state.paper.trades_in_profit < needed or state.paper.bars_in_profit < bars:
         return "the gate is open, but the paper trades on fresh bars have lost money so far"
     if state.paper.contradict_history:
         return "the gate is open, but the results on fresh bars are far below what the history showed"
     return None
+
+
+def wait_text(seconds: float | None) -> str | None:
+    """Say how long the evidence should still take."""
+    if seconds is None:
+        return None
+    days = math.ceil(seconds / DAY)
+    span = f"{days / 365.25:,.{days < 3650:d}f} years" if days > 365 else f"{days} day{'s' * (days != 1)}"
+    return f"at the present rate that takes about {span} more"
 
 
 def tightest_stop(side: float, *stops: float) -> float:

@@ -12,6 +12,7 @@ from strategies.portfolio.account_state import AccountState, RecordModel
 from strategies.portfolio.sizer_state import SizerState
 from strategies.stored import Stored
 
+_ENOUGH_BETS = 100
 TrainingReason = Literal["schedule", "relevance", "change", "study", "operator"]
 """Why a training ran. A `study` fine-tunes the serving model on the bars that it has just traded."""
 
@@ -99,6 +100,14 @@ class Gate(RecordModel):
     variance: float = 0
     cusum: float = 0  # that the edge has halved
 
+    @property
+    def bars_to_open(self) -> float | None:
+        """How many more bars the best of its bets needs, if that grows as it has so far."""
+        best, staked = max(self.e_values), (1 - self.reserve) / len(BETS)
+        if self.bets < _ENOUGH_BETS or best <= staked or self.evidence <= 1:
+            return None
+        return max(math.log(self.threshold / self.evidence), 0) * self.bets / math.log(best / staked)
+
 
 class FirstBars(Stored):
     """The point and the price, as a strategy's first bars showed them."""
@@ -128,16 +137,18 @@ class PaperResults(Stored):
 
     trades: int = 0
     trades_in_profit: int = 0  # how many there were when they last stood at no loss
+    bars: int = 0
+    bars_in_profit: int = 0
     total: float = 0  # of the returns
     gap: float = 0  # by which the returns since the gate opened exceed half of its edge
     squares: float = 0  # of those returns
 
     def add(self, returns: Floats, trades: int, gate: Gate) -> None:
         gain = float(returns.sum())
-        self.trades += trades
+        self.trades, self.bars = self.trades + trades, self.bars + len(returns)
         self.total += gain
         if self.total >= 0:
-            self.trades_in_profit = self.trades
+            self.trades_in_profit, self.bars_in_profit = self.trades, self.bars
         self.gap = self.gap + gain - len(returns) * gate.edge / 2 if gate.open else 0
         self.squares = self.squares + float(returns @ returns) if gate.open else 0
 
@@ -157,8 +168,18 @@ class EngineState(Stored):
     lineage: Lineage = Field(default_factory=Lineage)
     relevance: Relevance = Field(default_factory=Relevance)
     gate: Gate = Field(default_factory=Gate)
+    odds: float = 100  # the gate's first threshold, from which its present one was doubled
+    since: tuple[int, int] | None = None  # an early step and the rounds until then, which give a round's usual time
     paper: PaperResults = Field(default_factory=PaperResults)
     walked_until: int | None = None  # the last bar decided on under earlier settings
+
+    @property
+    def seconds_to_open(self) -> float | None:
+        """How long the evidence should take to open the gate at its present rate; None unless it is growing."""
+        if self.gate.open or self.since is None or self.last_bar is None or self.bars <= self.since[1]:
+            return None
+        bars = self.gate.bars_to_open
+        return bars and bars * (self.last_bar - self.since[0]) / (self.bars - self.since[1])
 
     @property
     def sole(self) -> SymbolState:

@@ -58,6 +58,13 @@ class Backtest:
         return trades[trades["close_time"].argsort(kind="stable")]
 
     @property
+    def seconds_to_open(self) -> float | None:
+        """How long the evidence should still take to open the gate, at its rate so far."""
+        rounds = self.times[self.panel.starts_round(self.strategy.timeframe)]
+        bars = None if self.last_gate.open else self.last_gate.bars_to_open
+        return bars and bars * float(rounds[-1] - rounds[0]) / (len(rounds) - 1)
+
+    @property
     def trainings(self) -> list[TrainingRun]:
         return [run for run in self.runs if run.reason != "study"]
 

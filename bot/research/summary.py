@@ -15,6 +15,7 @@ from bot.research.verdict import capital_lost, verdict
 from kernels.arrays import Floats, Records
 from kernels.records import COSTS
 from strategies.market.bars import iso
+from strategies.settings import DAY
 
 
 def summarise(result: Backtest, timezone: str, compare: bool = True) -> dict[str, Any]:
@@ -85,6 +86,7 @@ def _gated(result: Backtest) -> dict[str, Any]:
         "open_share": float(gate[result.first :].mean()),
         "open_at_end": bool(gate[-1]),
         "net_profit": float(account.profit[-1]),
+        "days_to_open": (wait := result.seconds_to_open) and wait / DAY,
         "compounds": result.strategy.compounds,
         "halted": None if account.halted is None else iso(account.halted),
         "limits": account.limits,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bot.engine.snapshot import wait_text
 from bot.research.backtest import Backtest
 from bot.text import listing
 from strategies.market.bars import iso
@@ -53,7 +54,8 @@ def _evidence(result: Backtest) -> str:
     if profit > 0:
         return (
             "No edge shown: the profit is within what luck would give. "
-            f"The evidence stands at {result.last_gate.evidence:.2g}, and {result.last_gate.threshold:g} is needed."
+            f"The evidence stands at {result.last_gate.evidence:.2g}, and {result.last_gate.threshold:g} is needed"
+            + (f"; {wait}." if (wait := wait_text(result.seconds_to_open)) else ".")
         )
     return "No edge: " + ("it lost money after costs." if profit else "no trade was worth its costs.")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import structlog
@@ -17,7 +18,7 @@ from bot.errors import UserError
 from bot.feeds.messages import Stream
 from bot.feeds.polling import latest
 from bot.files import read_bars, refuse_future
-from bot.model_files import load_model_for, model_path
+from bot.model_files import Fingerprint, load_model, load_model_for, model_path
 from bot.service.runner import Services, StrategyRunner
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
@@ -27,6 +28,7 @@ from bot.venues.venue import Venue, VenueError
 from strategies.market.bars import NO_BARS, Bars, clock_slack, min_gap, plain
 from strategies.market.implied import with_implied_spreads
 from strategies.market.narrowest import with_usual_spreads
+from strategies.registry import is_plugin
 
 log = structlog.get_logger()
 
@@ -90,6 +92,8 @@ def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> t
     if not identity.is_same_account(stored.identity):
         raise UserError(f"{journal.path} knows {name} as {stored.identity}; give the changed strategy a new name")
     state, models = journal.engine_state(name), {}
+    if state.lineage.model and not frozen:
+        strategy = _with_its_inputs(strategy, model_path(journal.path.parent, state.lineage.model))
     challenger = state.lineage.pending.model if state.lineage.pending else None
     for model in filter(None, () if frozen else (state.lineage.model, challenger)):
         try:
@@ -101,6 +105,19 @@ def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> t
                 log.warning("a stored model cannot serve; training anew", strategy=name, cause=str(error))
     recent = journal.bars_until(name, state.last_bar, strategy.policy.memory)
     return Engine(strategy, frozen, state, recent, models), row
+
+
+def _with_its_inputs(strategy: StrategySettings, serving: Path) -> StrategySettings:
+    """Keep the default features that the serving model was trained on, though a later release may have others."""
+    policy = strategy.policy
+    if is_plugin(policy) or "features" in policy.model_fields_set:
+        return strategy
+    with suppress(UserError, KeyError, ValueError):  # the model is reported as it is loaded to serve
+        learned = Fingerprint.of(load_model(serving).provenance.settings)
+        if learned.kind == policy.kind and learned.features != policy.inputs and not learned.features.timeframe:
+            kept = policy.with_defaults(features=learned.features.features, bars=learned.features.span)
+            return strategy.model_copy(update={"policy": kept})
+    return strategy
 
 
 def changed_keys(name: str, strategy: StrategySettings, journal: Journal) -> tuple[list[str], bool]:
@@ -147,7 +164,7 @@ def store_history(name: str, history: Bars, timeframe: int, journal: Journal) ->
     with journal.transaction():
         journal.add_bars(name, ((*bar.item(), False) for bars in (earlier, later) for bar in bars))
         if len(earlier) and state.bars:
-            journal.save_engine_state(name, EngineState(gate={"threshold": state.gate.threshold}))
+            journal.save_engine_state(name, EngineState(gate={"threshold": state.gate.threshold}, odds=state.odds))
 
 
 def read_history(strategy: StrategySettings, now: float) -> tuple[Bars, float | None]:

@@ -58,7 +58,7 @@ def _labelled(block: Block, labels: Forward | ZigZag) -> tuple[Floats, Integers,
     else:
         found = labels.of(bars, block.market.point or 0)
         usual = (deviations(bars) * bars["close"])[: len(found.distance)]
-        moves, last = (found.distance / np.where(usual > 0, usual, np.nan))[lead:], found.known[lead:]
+        moves, last = (found.distance / np.where(usual > 0, usual, np.inf))[lead:], found.known[lead:]
         spans = last - np.arange(lead, lead + len(last))
     allowed = block.market.bar_costs(bars[lead + 1 :], int(bars["time"][lead])).allowed[: len(moves)]
     places, rounds = np.flatnonzero(allowed & np.isfinite(moves[: len(allowed)])), rounds_of(block)

@@ -37,15 +37,18 @@ def test_windows_fitted_together_give_the_models_of_one_at_a_time(device, policy
 @given(LABELS, st.integers(1, 7))
 def test_no_member_learns_from_the_bars_behind_its_validation_labels(labels, members):
     strategy, bars = fitting(policy={"fit": {"labels": labels, "members": members}}), trending(3000)
-    block = block_of(strategy, bars)
-    lead, folds = strategy.policy.lookback - 1, training_set(strategy.policy, block, open_device("cpu"), 0).folds
-    known = labels.of(bars, 1e-5).known[lead:] - lead
+    blocks = [block_of(strategy, bars), block_of(strategy, trending(3000, seed=1)[400:-300])]
+    data, lead = training_set(strategy.policy, blocks, open_device("cpu"), 0), strategy.policy.lookback - 1
+    known = [labels.of(block.bars, 1e-5).known for block in blocks]
 
     def bars_behind(rows):
-        return {bar for row in rows for bar in range(row + 1, known[row] + 1)}
+        pairs = zip(data.sample.symbols[rows], lead + data.sample.places[rows], strict=True)
+        return {time for k, row in pairs for time in blocks[k].bars["time"][row + 1 : known[k][row] + 1].tolist()}
 
-    assert folds[0][0].max() < folds[0][1].min()
-    assert all(not bars_behind(training) & bars_behind(validation) for training, validation in folds)
+    assert data.training[0].max() < data.folds[0].validation.start
+    assert not any(
+        bars_behind(rows) & bars_behind(fold.validation) for rows, fold in zip(data.training, data.folds, strict=True)
+    )
 
 
 def test_too_few_labels_fail_that_window_alone(monkeypatch):

@@ -7,7 +7,6 @@ import numpy as np
 import plotly.graph_objects as go
 
 from bot.engine.relevance import PARTS
-from bot.engine.state import Gate
 from bot.research import metrics
 from bot.research.backtest import Backtest
 from bot.research.comparisons import daily
@@ -143,7 +142,7 @@ def thresholds(result: Backtest) -> Floats:
     """Return the evidence that opens the gate at each step. It doubles when the gate shuts or the market changes."""
     restarts = np.append(False, result.gate[:-1] & (result.e_values[1:] == 1)).astype(float)
     restarts[result.changes] += 1
-    levels: Floats = Gate().threshold * 2 ** restarts.cumsum()
+    levels: Floats = result.strategy.gate.odds * 2 ** restarts.cumsum()
     return levels
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from bot.engine.state import Gate
 from bot.errors import UserError
 from bot.research.summary_text import format_ratio
 from bot.research.sweep.grid import Trial, format_point
@@ -23,7 +22,7 @@ def rank_trials(trials: Sequence[Trial], figures: Mapping[str, dict[str, Any]]) 
     Each of N trials needs N times the gate's evidence. Together they then err no more often than one, however
     they depend on each other.
     """
-    needed = Gate().threshold * len(trials)
+    needed = max(trial.strategy.gate.odds for trial in trials) * len(trials)
     rows = [{"file": str(trial.path), "settings": trial.point, **figures[trial.cache_key]} for trial in trials]
     measured = [row for row in rows if "failure" not in row]
     failed = [row for row in rows if "failure" in row]

@@ -16,6 +16,7 @@ from bot.service.health.blockers import failure_blocker, real_blocker, virtual_b
 from bot.store.journal import Journal, TrainingRow
 from bot.store.lock import is_running
 from strategies.market.bars import iso
+from strategies.settings import DAY
 
 
 def status(config: Config, only: str | None = None, broken: Mapping[str, UserError] = {}) -> dict[str, Any]:
@@ -79,6 +80,7 @@ def _strategy(
         "device": row and row.device,
         "gate": ("open" if state.gate.open else "shut") if strategy.gate.enabled else "off",
         "not_proven": gate_block,
+        "days_to_open": (wait := state.seconds_to_open) and round(wait / DAY, 1),
         "live": strategy.live,
         "paused": paused,
         "real": real and _real(real),

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -25,6 +26,9 @@ def test_the_demo_shows_its_work_and_ends_with_a_summary():
     done = habibot("demo", "--bars", 600)
     assert "trainings on" in done.stderr
     assert all(words in done.stdout for words in ("SYNTHETIC", "2,600", "net profit", "commission"))
+    assert re.search(
+        r"basket, trend rules +Sharpe ratio -\d.*\n *basket, MLP +Sharpe ratio +[1-9].*gate opened", done.stdout
+    )
     assert "Traceback" not in done.stderr
 
 

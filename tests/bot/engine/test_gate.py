@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bot.engine.engine import Engine
 from bot.engine.snapshot import gate_block_reason
 from bot.engine.state import EngineState, Gate, PaperResults
 from bot.research.backtest import backtest
@@ -97,3 +98,40 @@ def test_paper_results_must_bear_the_history_out(paper, words):
         state.paper.add(np.array([each]), 1, state.gate)
     reason = gate_block_reason(fast_strategy(), state)
     assert words in reason if words else reason is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "paper", "words"),
+    [
+        ({"timeframe": "1d"}, [0.1] * 59, "59 of the 60 fresh bars"),
+        ({"timeframe": "1d"}, [0.1] * 60, None),
+        ({"timeframe": "1d"}, [0.1] * 30 + [-0.2] * 40, "lost money"),
+        ({"timeframe": "1d", "gate": {"paper_trades": 2}}, [0.1] * 60, "0 of 2 paper trades"),
+        ({"gate": {"paper_trades": 0, "paper_time": "1h"}}, [0.1] * 3, "3 of the 4 fresh bars"),
+    ],
+)
+def test_paper_trading_is_measured_in_time_too(keys, paper, words):
+    state = EngineState(gate=Gate(open=True))
+    for each in paper:
+        state.paper.add(np.array([each]), 0, state.gate)
+    reason = gate_block_reason(fitting(**keys), state)
+    assert words in reason if words else reason is None
+
+
+def test_the_confidence_sets_the_threshold_and_keeps_its_doublings():
+    state = EngineState(gate=Gate(open=True, threshold=400, evidence=450))
+    assert Engine(fitting(gate={"confidence": "95%"}), state=state).state.gate == Gate(
+        open=True, threshold=80, evidence=450
+    )
+    assert Engine(fitting(gate={"confidence": "99.9%"}), state=state).state.gate == Gate(threshold=4000, evidence=450)
+
+
+def test_the_time_to_open_is_what_a_steady_edge_then_takes():
+    returns, record = np.tile([1.05, -0.95], 5000), Gate().record()
+    update_gate(returns[:2000], record, opens := np.zeros(len(returns), np.bool_))
+    state = EngineState(gate=Gate.of(record[0]), since=(0, 1), bars=2001, last_bar=2000 * 86_400)
+    update_gate(returns[2000:], record, opens)
+    assert state.seconds_to_open / 86_400 == pytest.approx(opens.argmax(), rel=0.25)
+    assert f"about {state.seconds_to_open / 86_400 / 365.25:.1f} years more" in gate_block_reason(fitting(), state)
+    update_gate(-returns, record := Gate().record(), opens)
+    assert Gate.of(record[0]).bars_to_open is None

@@ -189,7 +189,7 @@ def test_a_policy_that_names_lots_trades_each_symbol_as_if_alone():
         assert np.abs(symbol.trades["lots"] * symbol.trades["open_price"]) == pytest.approx(1e6, rel=0.01)
 
 
-@pytest.mark.parametrize(("timeframe", "count", "first"), [("1d", 760, 500), ("1d", 480, 329), ("1h", 3000, 1500)])
+@pytest.mark.parametrize(("timeframe", "count", "first"), [("1d", 760, 500), ("1d", 480, 328), ("1h", 3000, 1500)])
 def test_the_first_training_follows_the_timeframe_and_the_history(timeframe, count, first):
     bars = daily(0, count)
     if timeframe == "1h":
