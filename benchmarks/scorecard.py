@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.markets import MARKET, generate, share
 from bot.config.strategy import StrategySettings
 from bot.research.backtest import Backtest, backtest
+from bot.research.gated import follow
 from kernels.arrays import Floats
 from kernels.device import Device
 from kernels.records import STOP, TAKE
@@ -26,6 +27,14 @@ def kept(result: Backtest, drift: Floats) -> float:
     return share(held[WARM_UP:], np.abs(size).sum(), drift[WARM_UP:])
 
 
+def kept_by_gate(result: Backtest) -> float:
+    """Return the share of the profit that the gate alone keeps: without limits, blackouts or compounding."""
+    limits = dict.fromkeys(("max_exposure", "max_jump"), 1e9) | {"blackouts": {"weekend": "off", "rollover": "off"}}
+    limits |= dict.fromkeys(("max_daily_loss", "max_drawdown", "max_trade_loss"), "100%")
+    strategy = StrategySettings.model_validate(MARKET | {"lots": 1, "risk": limits})
+    return float(follow(strategy, result.times, result.symbols, result.gate).profit[-1] / result.profit[-1])
+
+
 def run(device: Device, _: Path | None) -> None:
     for policy, rules in RULES.items():
         strategy, means = StrategySettings.model_validate(MARKET | {"policy": policy}), []
@@ -34,7 +43,7 @@ def run(device: Device, _: Path | None) -> None:
             results = [backtest(strategy, bars, device) for bars, _ in markets]
             shares = [kept(result, drift) for result, (_, drift) in zip(results, markets, strict=True)]
             early = [sum(attempt.reason != "schedule" for attempt in result.trainings) for result in results]
-            gated = [f"{result.gated_profit[-1] / result.profit[-1]:.0%}" for result in results]
+            gated = [f"{kept_by_gate(result):.0%}" for result in results]
             means.append(np.mean(shares))
             print(
                 f"  {policy} {rule:<12}{means[-1]:4.0%} ({', '.join(f'{each:.0%}' for each in shares)}), "

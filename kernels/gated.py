@@ -152,15 +152,19 @@ def _kept(book: np.void, held: float) -> float:
 
 
 @device_function
-def _size(book: np.void, held: float, scale: float, is_over: bool, rules: Rules) -> float:
+def _size(book: np.void, bar: np.void, held: float, scale: float, is_over: bool, rules: Rules) -> float:
     """Return the size to hold next, in whole steps and smallest orders. `is_over` allows no slack above the target."""
     kept, exact, step = _kept(book, held), abs(book["wanted"]) * scale, book["lot_step"]
+    least = max(book["min_lots"], _share(book["min_value"], bar["close"] * bar["close_conversion"]) * (1 + 1e-9))
+    least = whole_steps(max(np.ceil(least / step - 1e-12), 1), step) if step else least
     must_cut = is_over and exact < kept
     size = _rounded(exact, step, must_cut or not rules.tracks)
     if not (book["enters"] or rules.tracks):
         size = min(size, kept)
-    elif not (book["enters"] or book["moved"] or must_cut) and abs(exact - kept) <= _BAND * exact + step / 2:
+    elif not (book["enters"] or book["moved"] or must_cut) and abs(exact - kept) <= _BAND * exact + least / 2:
         size = kept if exact else 0.0
+    elif rules.is_sized and least / 2 < exact - kept < least:  # or a small loss would stop all the smallest orders
+        size = _rounded(kept + least, step, False)
     if size < kept and limits.is_too_small(size, 0.0, book["min_lots"], 0.0):
         return 0.0  # so little could not be closed later
     return kept if size < kept and limits.is_too_small(kept - size, 0.0, book["min_lots"], 0.0) else size
@@ -232,7 +236,7 @@ def _place_orders(time: int, rows: Records, state: Books, equity: float, rules: 
     for i, book in enumerate(state.books):
         if book["has_bar"]:
             bar, held = rows[book["row"] - 1], state.positions[i]["lots"]
-            kept, size = _kept(book, held), _size(book, held, scale, is_over, rules)
+            kept, size = _kept(book, held), _size(book, bar, held, scale, is_over, rules)
             if size > kept and bar["waits"]:
                 _note(bounds, BLACKOUT, time, 1.0, 0.0)
                 size = kept

@@ -95,6 +95,11 @@ def test_a_small_loss_does_not_round_one_lot_away():
     assert by_hand([1, 0, 1], [100, 99, 99], lots=None)[0] == [1, 0, 1]
 
 
+def test_a_small_loss_does_not_stop_a_sized_accounts_smallest_orders():
+    keys = {"lots": None, "sizing": {}, "instrument": {"lot_step": 0.01, "min_value": 980}}
+    assert by_hand([100, 0, 10, KEEP], [100, 98, 98, 98], **keys)[0][2:] == pytest.approx([10, 10], abs=0.011)
+
+
 def test_one_symbol_waits_for_an_entry_after_the_gate_opens_and_a_portfolio_joins_at_once():
     lots, gate = [10, KEEP, KEEP, -10, KEEP], [0, 1, 1, 1, 0]
     assert by_hand(lots, gate=gate)[0] == [0, 0, 0, -10, 0]
