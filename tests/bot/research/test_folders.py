@@ -139,6 +139,22 @@ def test_a_cell_goes_over_the_config_and_under_a_typed_key(tmp_path):
     assert (alone.symbol, alone.costs, alone.contract) == ("A", a.costs, a.contract)
 
 
+def test_a_lone_file_takes_a_row_only_when_asked_and_then_its_tickers(tmp_path):
+    table = fill(tmp_path, instruments="symbol,slippage\nA,1\nB,2") / "instruments.csv"
+    (file := tmp_path / "A.csv").write_text("ticker,time,close\nB,2024-01-02,1\nB,2024-01-03,1.001\n")
+    assert "is not read for a lone file" in resolve(file).notes[0]
+    strategy = resolve(file, f"instruments={table}", "file.ticker=B").strategy
+    assert (strategy.symbol, strategy.costs.slippage) == ("B", 2)
+
+
+def test_only_several_symbols_are_held_to_a_portfolios_rules(tmp_path):
+    fill(tmp_path, "A.csv", "B.csv")
+    online = "policy={kind: habi, online: on}"
+    assert resolve(tmp_path / "A.csv", online).strategy.policy.fine_tune_every
+    with pytest.raises(UserError, match="online"):
+        resolve(tmp_path, online)
+
+
 def test_each_symbol_may_have_its_own_zone(tmp_path):
     fill(tmp_path, instruments="symbol,timezone\nA,UTC+2\nB,")
     for name in ("A.csv", "B.csv"):
@@ -191,7 +207,7 @@ def test_a_rate_is_the_latest_close_that_is_known(tmp_path, seed, source, power)
 def test_a_feature_reads_a_column_of_a_symbol_that_is_not_traded(tmp_path):
     write_bars(fill(tmp_path, "A.csv", "B.csv") / "vix.csv", with_columns(daily(2), {"skew": np.arange(30.0)}))
     feature = "policy.features=[{kind: column, name: skew, raw: on, period: 2, symbol: VIX}]"
-    panel = resolve(tmp_path, "symbols=[A, B]", feature, "policy.bars=1").panel()
+    panel = resolve(tmp_path, "symbols=A,B", feature, "policy.bars=1").panel()
     assert panel.symbols == ("A", "B")
     assert_array_equal(panel.bars[1][further_columns(panel.bars[1])[0]][2:], np.arange(2, 30))
 
