@@ -69,9 +69,10 @@ def test_the_page_draws_in_a_browser_without_a_network_and_keeps_a_symbol_as_tex
     assert "Uncaught" not in done.stderr
     assert drawn.count('class="plot-container plotly"') == 7  # too few days for a rolling Sharpe ratio
     assert drawn.count('class="point"') > summary["trades"]
-    names = "buy and hold", "fixed rules", "market change", "threshold", "what is left"
+    names = "buy and hold", "fixed rules", "scheduled training", "threshold", "what is left"
     legends = " ".join(re.findall(r'class="legendtext"[^>]*>([^<]*)', drawn))
     assert [name for name in names if name not in legends] == []
+    assert ("market change" in legends) == bool(summary["market_changes"])
     assert summary["verdict"] in drawn
     assert "&lt;b id=mine&gt;&amp;" in drawn
     assert 'id="mine"' not in drawn
