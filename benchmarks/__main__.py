@@ -24,6 +24,8 @@ SUITES = (
     "bounce",
     "untradeable",
     "scorecard",
+    "pooling",
+    "results",
     "sweep",
     "interfaces",
     "latency",
@@ -35,7 +37,9 @@ SUITES = (
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
 parser.add_argument("--device", default="auto")
-parser.add_argument("--bars", type=Path, help="a year of five-minute EURUSD bars in broker time; by default synthetic")
+parser.add_argument(
+    "--bars", type=Path, help="a year of five-minute EURUSD bars in broker time, or the folder for `results`"
+)
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):
     parser.error(f"no suite is named {unknown.pop()}")

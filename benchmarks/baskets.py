@@ -44,8 +44,11 @@ def generate(rule: str, seed: int, symbols: int = 40, days: int = 7000) -> tuple
 
 
 def strategy_for(symbols: list[str], **keys: Any) -> StrategySettings:
-    members = [MarketSettings.model_validate(TERMS | {"symbol": symbol}) for symbol in symbols]
-    return StrategySettings.model_validate(merged(TERMS, keys) | {"symbols": symbols}).with_members(members)
+    keys = merged(TERMS, keys)
+    members = [
+        MarketSettings.model_validate({key: keys[key] for key in TERMS} | {"symbol": symbol}) for symbol in symbols
+    ]
+    return StrategySettings.model_validate(keys | {"symbols": symbols}).with_members(members)
 
 
 def write_folder(basket: dict[str, Bars], folder: Path) -> Path:

@@ -3,14 +3,16 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from loky import cpu_count
 
 from bot.files import write_bars
+from kernels.workers import as_completed, in_order
 from strategies.market.bars import Bars
 from strategies.market.synthetic import synthetic_bars
 
@@ -25,6 +27,11 @@ def timed(work: Callable[[], Result], repeats: int = 7) -> tuple[float, Result]:
         result = work()
         seconds.append(time.perf_counter() - start)
     return median(seconds), result
+
+
+def in_processes(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """The results of whole jobs, each run on a core of its own."""
+    return list(in_order(as_completed(jobs, cpu_count())))
 
 
 class Process(NamedTuple):

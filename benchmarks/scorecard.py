@@ -1,16 +1,17 @@
 """The share of a planted edge that each policy's defaults keep, walking forward over 40,000 bars, on seeds 1 to 3."""
 
-import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.markets import MARKET, generate, share
+from benchmarks.measure import in_processes
 from bot.config.strategy import StrategySettings
 from bot.research.backtest import Backtest, backtest
-from bot.research.gated import follow
 from kernels.arrays import Floats
-from kernels.device import Device
+from kernels.device import Device, open_device
 from kernels.records import STOP, TAKE
 
 BARS, WARM_UP, SEEDS = 40_000, 10_000, (1, 2, 3)
@@ -28,27 +29,27 @@ def kept(result: Backtest, drift: Floats) -> float:
 
 
 def kept_by_gate(result: Backtest) -> float:
-    """Return the share of the profit that the gate alone keeps: without limits, blackouts or compounding."""
-    limits = dict.fromkeys(("max_exposure", "max_jump"), 1e9) | {"blackouts": {"weekend": "off", "rollover": "off"}}
-    limits |= dict.fromkeys(("max_daily_loss", "max_drawdown", "max_trade_loss"), "100%")
-    strategy = StrategySettings.model_validate(MARKET | {"lots": 1, "risk": limits})
-    return float(follow(strategy, result.times, result.symbols, result.gate).profit[-1] / result.profit[-1])
+    """Return the share of the profit that was made while the gate was open."""
+    return float(np.diff(result.profit) @ result.gate[:-1] / (result.profit[-1] or np.inf))
 
 
-def run(device: Device, _: Path | None) -> None:
-    for policy, rules in RULES.items():
-        strategy, means = StrategySettings.model_validate(MARKET | {"policy": policy}), []
-        for rule in rules:
-            markets, start = [generate(rule, seed, BARS) for seed in SEEDS], time.perf_counter()
-            results = [backtest(strategy, bars, device) for bars, _ in markets]
-            shares = [kept(result, drift) for result, (_, drift) in zip(results, markets, strict=True)]
-            early = [sum(attempt.reason != "schedule" for attempt in result.trainings) for result in results]
-            gated = [f"{kept_by_gate(result):.0%}" for result in results]
-            means.append(np.mean(shares))
+def graded(policy: object, rule: str, seed: int, device: str) -> tuple[float, int, float]:
+    """Return the share kept, or on `none` the trades in 10,000 bars; the early trainings; and what the gate keeps."""
+    bars, drift = generate(rule, seed, BARS)
+    result = backtest(StrategySettings.model_validate(MARKET | {"policy": policy}), bars, open_device(device))
+    score = len(result.trades) * 10_000 / (BARS - WARM_UP) if rule == "none" else kept(result, drift)
+    return score, sum(attempt.reason != "schedule" for attempt in result.trainings), kept_by_gate(result)
+
+
+def run(device: Device, _: Path | None, policies: Sequence[str] = tuple(RULES)) -> None:
+    for policy in policies:
+        rules = (*RULES[policy], "none")
+        found = in_processes([partial(graded, policy, rule, seed, device.name) for rule in rules for seed in SEEDS])
+        table = np.reshape(found, (len(rules), len(SEEDS), -1))
+        for rule, (scores, early, gated) in zip(rules, table.swapaxes(1, 2), strict=True):
+            form = ".0f" if rule == "none" else ".0%"
             print(
-                f"  {policy} {rule:<12}{means[-1]:4.0%} ({', '.join(f'{each:.0%}' for each in shares)}), "
-                f"{(time.perf_counter() - start) / len(SEEDS):.1f} s a market; "
-                f"early trainings {early}; the gate keeps {', '.join(gated)}",
-                flush=True,
+                f"  {policy} {rule:<12}{scores.mean():4{form}} ({', '.join(f'{each:{form}}' for each in scores)}); "
+                f"early trainings {early.sum():.0f}; the gate keeps {', '.join(f'{each:.0%}' for each in gated)}"
             )
-        print(f"  {policy}, mean of the first five: {np.mean(means[: len(GRADED)]):.1%}")
+        print(f"  {policy}, mean of the first five: {table[: len(GRADED), :, 0].mean():.1%}", flush=True)

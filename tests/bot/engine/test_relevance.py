@@ -31,7 +31,7 @@ def test_a_change_is_noticed_the_bars_before_it_are_dropped_and_the_new_rule_is_
 
 
 def test_a_steady_market_is_left_in_peace_and_early_trainings_do_not_move_the_grid():
-    bars = trending(13_000)
+    bars = trending(13_000, seed=2)
     calm, jumpy = walk(bars), walk(bars, relevance={"floor": 0.9, "cooldown": 300})
     assert {attempt.reason for attempt in calm.runs} == {"schedule"}
     assert [each.last_bar for each in jumpy.runs if each.reason == "schedule"] == [each.last_bar for each in calm.runs]
