@@ -8,9 +8,8 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from bot.engine.state import Gate
 from bot.errors import UserError
-from bot.research.summary import format_ratio
+from bot.research.summary_text import format_ratio
 from bot.research.sweep.grid import Trial, format_point
 from bot.text import escape_formula, printable
 
@@ -23,7 +22,7 @@ def rank_trials(trials: Sequence[Trial], figures: Mapping[str, dict[str, Any]]) 
     Each of N trials needs N times the gate's evidence. Together they then err no more often than one, however
     they depend on each other.
     """
-    needed = Gate().threshold * len(trials)
+    needed = max(trial.strategy.gate.odds for trial in trials) * len(trials)
     rows = [{"file": str(trial.path), "settings": trial.point, **figures[trial.cache_key]} for trial in trials]
     measured = [row for row in rows if "failure" not in row]
     failed = [row for row in rows if "failure" in row]
@@ -80,7 +79,7 @@ def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         *row["settings"].items(),
         ("trades", f"{row['trades']:,}"),
         ("net profit", f"{row['net_profit']:+,.2f} {row['assumptions']['currency']}{caveat}"),
-        ("drawdown", f"{row['max_drawdown_share']:.1%}"),
+        ("drawdown", f"{row['max_drawdown_share']:.1%}" + " (capital lost)" * bool(row["capital_lost"])),
         ("Sharpe", format_ratio(row["sharpe_ratio"])),
         ("evidence", format_evidence(row)),
         ("edge", "yes" if row["edge"] else "no"),
