@@ -12,8 +12,8 @@ from bot.config.load import preset
 from bot.config.strategy import StrategySettings
 from kernels.device import Device
 from kernels.habi.decide import choose, scratch_for
-from strategies.habi.study import study_of
 from strategies.habi.rollout import inference_weights, layouts_of
+from strategies.habi.study import study_of
 from strategies.market.market import Market
 from strategies.policy import Block, Tensors
 from strategies.portfolio.account_state import AccountState

@@ -34,7 +34,8 @@ def fit_pooled(settings: HabiSettings, blocks: Sequence[Block], seed: int, devic
     data = to_device(device, _bets(settings, moves), scaled(fixed, sample.rows), states_at(np.arange(count)))
     labels = device.to_device(np.where(moves[:, None] > 0, LONG, SHORT).astype(np.float32))
     settled = sample.rounds.searchsorted(sample.known, "right").clip(max=count)
-    study = Study(settings, fixed, Lessons(data, labels, settled, count / sample.horizon), device, seed)
+    lessons = Lessons(data, labels, settled, count / sample.horizon)
+    study = Study(_for_faint_edges(settings), fixed, lessons, device, seed)
     said = np.concatenate([leanings(study.tensors, sample.rows[part]) for part in study.walk(count)])
     if isinstance(diagnostics := study.diagnostics(), Failure):
         return diagnostics
@@ -47,6 +48,13 @@ def pooled_forecasts(settings: HabiSettings, tensors: Tensors, rows: Float32s) -
     of_rules, of_critic = tensors["blend"]
     forecasts: Floats = of_rules * _rules(settings, rows)
     return forecasts + of_critic * leanings(tensors, rows) if of_critic else forecasts
+
+
+def _for_faint_edges(settings: HabiSettings) -> HabiSettings:
+    """Spend a step on more rows and fewer candidates, and relax the lasso: what only a pool reveals is faint."""
+    how = settings.offline
+    offline = how.model_copy(update={"batch": 5 * how.batch, "sparsity": how.sparsity / 4})
+    return settings.model_copy(update={"candidates": 2, "offline": offline})
 
 
 def _rules(settings: HabiSettings, rows: Float32s) -> Floats:

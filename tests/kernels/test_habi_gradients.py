@@ -151,7 +151,7 @@ def test_a_sigmoids_signal_is_cut_to_what_it_can_reach(signal, cut):
 
 @pytest.mark.parametrize("target", [0.3, 1.0])
 def test_beta_brings_the_kl_to_its_target(device, target):
-    trainer, _ = begun(device, steps=500, offline={"kl_target": target, "rate": 0.005, "batch": 256})
+    trainer, _ = begun(device, steps=500, offline={"kl_target": target, "rate": 0.005, "batch": 256, "sparsity": 0.015})
     assert trainer.diagnostics()["kl"] == pytest.approx(target, rel=0.2)
 
 

@@ -3,20 +3,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import baskets
 from bot.config.load import preset
 from bot.config.strategy import StrategySettings
 from bot.research.backtest import backtest
 from kernels.device import open_device
-from kernels.habi.decide import choose, scratch_for
+from kernels.habi.decide import LONG, SHORT, choose, scratch_for
 from kernels.habi.environment import ACCOUNT, target_for, unit_at
 from kernels.habi.offline import simulate
 from kernels.habi.passes import TrainingData
 from kernels.habi.teacher import SIDES, draw_and_label
 from kernels.records import TARGET
-from strategies.habi.rollout import environment_of, inference_weights, layouts_of, roll_out, states_at
+from strategies.habi.policy import Habi
+from strategies.habi.pooled import fit_pooled
+from strategies.habi.rollout import environment_of, inference_weights, layouts_of, leanings, roll_out, scaled, states_at
+from strategies.habi.study import study_of
+from strategies.market.synthetic import synthetic_bars, synthetic_basket
 from strategies.policy import Failure
+from strategies.pooling import blocks_of, markets_of
 from strategies.portfolio.account import simulate as simulate_account
 from strategies.portfolio.account_state import AccountState, PositionState
+from strategies.portfolio.panel import Panel
+from strategies.settings import DAY
 from tests.bot.engine.driver import Driver
 from tests.helpers import block_of, habi, model_of, trending
 from tests.kernels.torch_twins import run, torch
@@ -38,7 +46,7 @@ def posed(strategy, bars, device, seed=0):
 
 def test_the_observation_and_the_published_size():
     large = StrategySettings(symbol="EURUSD", timeframe="1h", **preset("habi-large")).policy
-    assert large.inputs.width + ACCOUNT == 229
+    assert (large.inputs.width + ACCOUNT, large.offline.encoding) == (229, "plain")
     assert (large.width, large.latent, large.candidates, large.discount, large.offline.rate) == (
         256,
         256,
@@ -147,6 +155,11 @@ def test_a_decision_is_the_candidate_that_the_critic_values_most():
         best = actions[through("critic", actions, through("context", code)).argmax()]
         np.testing.assert_allclose(choose(model, observation, scratch_for(model)), best, atol=1e-4)
 
+    rows = np.random.default_rng(1).normal(size=(5, len(tensors["centre"]))).astype(np.float32)
+    context = through("context", through("prior", torch.tensor(np.pad(scaled(tensors, rows), ((0, 0), (0, ACCOUNT))))))
+    long, short = (through("critic", torch.tensor(side), context)[:, 0] for side in (LONG, SHORT))
+    np.testing.assert_allclose(leanings(tensors, rows), (long - short) / 2, atol=1e-4)
+
 
 def test_it_learns_a_trend_and_sees_the_account_that_the_engine_keeps(device):
     strategy = habi(training={"window": 4000}, policy={"offline": {"steps": 500, "batch": 256, "rate": 0.005}})
@@ -176,5 +189,83 @@ def test_a_late_study_delays_no_fresh_bar():
 
 
 def test_too_few_known_outcomes_or_a_wild_rate_fail_the_training():
-    assert "known outcome" in model_of(habi(policy={"horizon": 450}), trending(800)).reason
+    assert "known outcome" in model_of(habi(policy={"horizon": 500}), trending(660)).reason
     assert isinstance(model_of(habi(policy={"offline": {"rate": 1e6}}), trending(800)), Failure)
+
+
+def test_validation_rows_are_traded_before_anything_is_learned_from_them():
+    strategy, bars, cpu = habi(), trending(800), open_device("cpu")
+    count = len(strategy.policy.rows(bars))
+
+    def walked(bars):
+        study = study_of(strategy.policy, block_of(strategy, bars), cpu, seed=0)
+        return [(part, study.tensors["critic"]) for part in study.walk(count)] + [(None, study.tensors["critic"])]
+
+    ours = walked(bars)
+    assert np.r_[tuple(part for part, _ in ours[:-1])].tolist() == list(range(count - count // 2, count))
+    for index, (part, critic) in enumerate(ours[:-1]):
+        other = bars.copy()
+        other[part.start - count :] = trending(800, seed=5)[part.start - count :]
+        theirs = walked(other)
+        assert (theirs[index][1] == critic).all()
+        assert (theirs[index + 1][1] != ours[index + 1][1]).any()
+
+
+def test_a_model_of_noise_stays_flat_until_online_study_has_seen_it_earn():
+    strategy, cpu = habi(training={"window": 3000}, policy={"offline": {"steps": 200}}), open_device("cpu")
+    policy, block = Habi(strategy.policy), block_of(strategy, trending(1000, seed=7))
+    of_noise = model_of(strategy, synthetic_bars(3000, 900, 1_700_000_000, momentum=0, seed=1))
+    assert of_noise.provenance.diagnostics["validation_errors"] < 1.5
+    assert not policy.targets(of_noise.tensors, block)["lots"].any()
+    assert not policy.forecasts(of_noise.tensors, block).any()
+
+    unproven = {**model_of(strategy, trending(3000)).tensors, "record": np.array([0.0, 100.0])}
+    assert not policy.targets(unproven, block)["lots"].any()
+    proven = {**unproven, **policy.fine_tune(unproven, block, 0, cpu).tensors}
+    assert policy.targets(proven, block)["lots"].any()
+
+    moves = np.diff(block.bars["close"][-len(block.rows) :])
+    moves, forecasts = moves / moves.std(), policy.forecasts(proven, block)[:-1]
+    assert 0.5 < moves @ forecasts / (forecasts @ forecasts) < 2  # so they are in deviations a bar
+
+
+def pooled(rule, days=900, symbols=6, seed=0, device=None, **policy):
+    """A model of a basket's first 600 days, its forecasts of the later ones, and what the rule expects of those."""
+    basket, expected = synthetic_basket(symbols, days, baskets.END, rule, seed)
+    keys = {"kind": "habi", "width": 16, "offline": {"steps": 200, "batch": 64, "rate": 0.01}} | policy
+    strategy, panel = baskets.strategy_for(list(basket), policy=keys), Panel.of(basket, DAY)
+    settings = strategy.policy
+    markets = markets_of(strategy.members, settings, panel)
+    fit = fit_pooled(settings, blocks_of(settings, panel[:600], markets), 0, device or open_device("cpu"))
+    later = [each._replace(rows=each.rows[600 - days :]) for each in blocks_of(settings, panel, markets)]
+    forecasts = np.array([Habi(settings).forecasts(fit.tensors, each) for each in later])
+    return settings, fit, later, forecasts[:, :-1].ravel(), np.array(expected)[:, 601 - days :].ravel()
+
+
+def test_one_model_of_all_symbols_learns_a_reversal_against_the_rules(device):
+    def rule(past):
+        return -0.25 * (past[-5:].sum(axis=0) / np.sqrt(5)).clip(-2, 2)
+
+    settings, fit, later, forecasts, expected = pooled(rule, device=device)
+    assert (settings.forecast_bars, settings.bars) == (5, 1)
+    assert np.corrcoef(forecasts, expected)[0, 1] > 0.6
+    assert 0.1 < forecasts.std() / expected.std() < 0.6  # the rule fades over five days, and the evidence is short
+
+    targets = Habi(settings).targets(fit.tensors, later[0])[:-1]
+    taken = ~targets["keep"]
+    assert taken.mean() > 0.5
+    assert (np.sign(targets["lots"]) == np.sign(forecasts[: len(targets)]))[taken].all()
+    assert (targets["stop"] > 0).all()
+
+
+def test_pooled_noise_earns_no_forecast_where_there_are_no_rules():
+    runs = [pooled(baskets.RULES["none"], seed=seed, features=["returns"], bars=1) for seed in range(3)]
+    assert np.median([np.abs(forecasts).max() for *_, forecasts, _ in runs]) == 0
+
+
+def test_a_portfolio_trades_one_model_through_the_sizer(device):
+    basket = baskets.generate("trend", 0, symbols=3, days=640)[0]
+    strategy = baskets.strategy_for(list(basket), policy={"kind": "habi", "offline": {"steps": 12, "batch": 16}})
+    result = backtest(strategy, Panel.of(basket, DAY), device)
+    assert [run.failure for run in result.runs] == [None] * len(result.runs) != []
+    assert all(len(symbol.fills) > 10 for symbol in result.symbols)
