@@ -11,11 +11,15 @@ from strategies.learning.sample import Fold, earned
 _USUAL_SIZE, _FACTORS = 0.01, 2.0 ** np.arange(-3, 5.5, 0.5)
 
 
-def fit_ridge(columns: Float32s, weighed: Float32s, inputs: int, folds: Sequence[Fold], horizon: float) -> Floats:
+def fit_ridge(
+    columns: Float32s, weighed: Float32s, doubts: Sequence[float], folds: Sequence[Fold], horizon: float
+) -> Floats:
     """Return weights as (folds, inputs, labels). Each fold's never saw its validation rows.
 
-    `columns` holds the inputs and then the labels, and `weighed` is the same after decorrelation.
+    `columns` holds the inputs and then the labels, and `weighed` is the same after decorrelation. `doubts` has, for each
+    label, the standard errors up to which validation earns nothing.
     """
+    inputs = columns.shape[1] - len(doubts)
 
     def products(rows: slice) -> Floats:
         return (columns[rows].T @ weighed[rows]).astype(float)
@@ -23,8 +27,8 @@ def fit_ridge(columns: Float32s, weighed: Float32s, inputs: int, folds: Sequence
     whole = products(slice(None))
     training, validation = np.array([(whole - products(out), products(held)) for held, out in folds]).swapaxes(0, 1)
     values, vectors = np.linalg.eigh(whole[:inputs, :inputs])
-    weights = np.zeros((len(folds), inputs, columns.shape[1] - inputs))
-    for label in range(inputs, columns.shape[1]):
+    weights = np.zeros((len(folds), inputs, len(doubts)))
+    for label, doubt in enumerate(doubts, inputs):
         noise = whole[label, label] / len(columns)
         if not noise > 0:
             continue
@@ -36,7 +40,7 @@ def fit_ridge(columns: Float32s, weighed: Float32s, inputs: int, folds: Sequence
         found = np.linalg.solve(systems, training[:, :inputs, label, None])[..., 0]
         gain = np.einsum("fi,fi->", found, validation[:, :inputs, label])
         variance = horizon * noise * np.einsum("fi,fij,fj->", found, validation[:, :inputs, :inputs], found)
-        weights[..., label - inputs] = earned(gain, variance) * found
+        weights[..., label - inputs] = earned(gain, doubt**2 * variance) * found
     return weights
 
 

@@ -18,6 +18,7 @@ from strategies.policy import MIN_ROWS, Block, Failure
 from strategies.trend.rules import CARRY_WEIGHT, blend, edge, usual_columns
 
 _CLIP, _LARGEST_JUMP, _ENOUGH_FOR_SCALING = 3.0, 30.0, 4096
+_DOUBTS = 1, 1, 3  # of the direction, the clipped move and the jump, whose few large values easily seem to be a rule
 _SIGN_SLOPE = 0.8  # the mean sign of a normal value, for each unit of its small mean
 
 
@@ -58,7 +59,7 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
         columns[:, index] = values
     weighed, weights = decorrelated(blocks, sample, columns)
     linear = (
-        fit_ridge(columns, weighed, inputs, folds, sample.horizon) if how.linear else np.zeros((len(folds), inputs, 3))
+        fit_ridge(columns, weighed, _DOUBTS, folds, sample.horizon) if how.linear else np.zeros((len(folds), inputs, 3))
     )
 
     left = np.concatenate([-linear[..., :2], np.broadcast_to(np.eye(3, 2), (len(folds), 3, 2))], axis=1)
