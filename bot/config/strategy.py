@@ -56,9 +56,9 @@ class GateSettings(Switch):
     confidence: Annotated[Percent, Field(ge=0.8, le=0.999_999)] = 0.99
     """How sure [the gate](relevance.md#the-evidence-gate) must be that a result is not luck."""
     paper_trades: Annotated[int, Field(ge=0)] = 30
-    """Paper trades on fresh bars that real orders also wait for. By default none on daily bars or with `sizing`."""
+    """Paper trades on fresh bars that real orders wait for. On daily bars or with `sizing`, time counts instead."""
     paper_time: Duration | None = None
-    """The time in fresh bars that they wait for. By default 60 days on daily bars or with `sizing`, and else none."""
+    """The time in fresh bars that they wait for; 60 days where time counts instead, and else none."""
 
     @property
     def odds(self) -> float:
@@ -249,7 +249,7 @@ class StrategySettings(MarketSettings):
     @model_validator(mode="after")
     def _defaults_follow_the_pace_and_the_sizing(self) -> Self:
         """Slow positions close too seldom to count trades, and limits made for one position would strangle a basket."""
-        if self.sizer or self.timeframe >= DAY:
+        if (self.sizer or self.timeframe >= DAY) and "paper_trades" not in self.gate.model_fields_set:
             vars(self)["gate"] = self.gate.with_defaults(paper_trades=0, paper_time=_PAPER_DAYS * DAY)
         if self.sizer:
             vars(self)["risk"] = self.risk.for_volatility(self.sizer.volatility, len(self.symbols))

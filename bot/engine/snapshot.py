@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bot.config.strategy import StrategySettings
+from bot.config.strategy import GateSettings, StrategySettings
 from bot.engine.state import EngineState
 from strategies.market.bars import Bars
 from strategies.settings import DAY
@@ -108,13 +108,22 @@ def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | N
         return f"the evidence of an edge stands at {gate.evidence:.3g}, and {gate.threshold:g} opens the gate{rate}"
     if state.paper.trades < needed:
         return f"the gate is open, but only {state.paper.trades} of {needed} paper trades were made on fresh bars"
-    if state.paper.bars < (bars := -(-(strategy.gate.paper_time or 0) // strategy.timeframe)):
+    if state.paper.bars < (bars := _paper_bars(strategy, state)):
         return f"the gate is open, but only {state.paper.bars} of the {bars} fresh bars of gate.paper_time have come"
     if state.paper.trades_in_profit < needed or state.paper.bars_in_profit < bars:
         return "the gate is open, but the paper trades on fresh bars have lost money so far"
     if state.paper.contradict_history:
         return "the gate is open, but the results on fresh bars are far below what the history showed"
     return None
+
+
+def _paper_bars(strategy: StrategySettings, state: EngineState) -> int:
+    """Return how many fresh bars real orders wait for. Unless that is stated, one symbol's usual trades do as well."""
+    gate = strategy.gate
+    has_traded = state.paper.trades_in_profit >= GateSettings().paper_trades and not strategy.sizer
+    if gate.paper_time is None or (has_traded and "paper_time" not in gate.model_fields_set):
+        return 0
+    return -(-gate.paper_time // strategy.timeframe)
 
 
 def wait_text(seconds: float | None) -> str | None:

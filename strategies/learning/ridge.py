@@ -16,8 +16,8 @@ def fit_ridge(
 ) -> Floats:
     """Return weights as (folds, inputs, labels). Each fold's never saw its validation rows.
 
-    `columns` holds the inputs and then the labels, and `weighed` is the same after decorrelation. `doubts` has, for each
-    label, the standard errors up to which validation earns nothing.
+    `columns` holds the inputs and then the labels, and `weighed` is the same after decorrelation.
+    `doubts` has, for each label, the standard errors up to which validation earns nothing.
     """
     inputs = columns.shape[1] - len(doubts)
 

@@ -73,7 +73,13 @@ def test_a_real_account_waits_for_the_next_entry_and_goes_flat_when_the_gate_shu
 
 @pytest.mark.parametrize(
     ("keys", "is_open", "trades", "words"),
-    [({}, False, 99, "evidence"), ({}, True, 29, "29 of 30"), ({}, True, 30, None), ({"gate": "off"}, False, 0, None)],
+    [
+        ({}, False, 99, "evidence"),
+        ({}, True, 29, "29 of 30"),
+        ({}, True, 30, None),
+        ({"gate": "off"}, False, 0, None),
+        ({"timeframe": "1d"}, True, 30, None),
+    ],
 )
 def test_going_live_takes_evidence_and_paper_trades(keys, is_open, trades, words):
     reason = gate_block_reason(

@@ -16,14 +16,16 @@ from bot.research.backtest import backtest
 from bot.service.health.check import _evidence
 from bot.service.health.status import status
 from bot.service.runner import Services
-from bot.service.start import start_runners
+from bot.service.start import restore_engine, start_runners
 from bot.service.telemetry.metrics import Metrics
 from bot.store.backup import back_up, restore
-from bot.store.journal import Journal
+from bot.store.identity import Identity
+from bot.store.journal import Journal, StrategyRow
 from bot.store.lock import exclusive
 from bot.training.trainer import Trainer
 from kernels.device import open_device
-from tests.helpers import ROOT, fast_keys, trending, write_bars
+from tests.bot.engine.driver import Driver
+from tests.helpers import ROOT, fast_keys, fitting, trending, write_bars
 
 BARS = trending(1500)
 RIDGE = (ROOT / "examples/ridge.py").read_text()
@@ -165,3 +167,21 @@ def test_nothing_unreadable_is_stored(folder):
         with pytest.raises(ValueError, match="peak"):
             journal.save_engine_state("euro", state.model_copy(update={"peak": np.nan}))
         assert journal.engine_state("euro") == state
+
+
+def test_a_model_keeps_serving_when_a_release_changes_the_default_features(tmp_path):
+    keys = {"timeframe": "1d", "policy": {"fit": {"steps": 50}}}
+    old = fitting(**keys | {"policy": keys["policy"] | {"features": ["shape", "candle", "averages"], "bars": 3}})
+    new, bars = fitting(**keys), trending(600, timeframe=86_400)
+    engine = Driver(old, bars).feed(len(bars)).engine
+    with Journal(tmp_path, write=True) as journal:
+        (tmp_path / "models").mkdir(exist_ok=True)
+        save_model(engine.lifecycle.model, model_path(tmp_path, engine.state.lineage.model))
+        with journal.transaction():
+            journal.save_strategy("euro", StrategyRow(Identity.of(new)))
+            journal.add_bars("euro", [(*bar, False) for bar in bars.tolist()])
+            journal.save_engine_state("euro", engine.state)
+        restored = restore_engine("euro", new, journal)[0]
+    restored.reconfigure(new)
+    assert new.policy.inputs != restored.strategy.policy.inputs == old.policy.inputs
+    assert restored.lifecycle.model.name == engine.state.lineage.model
