@@ -1,7 +1,5 @@
 """Walks the default MLP over an invented basket, to show what pooling symbols is for."""
 
-import time
-
 from bot.config.strategy import StrategySettings
 from bot.research.backtest import backtest
 from bot.research.summary import performance
@@ -13,7 +11,7 @@ from strategies.market.settings import MarketSettings
 from strategies.market.synthetic import synthetic_basket
 from strategies.portfolio.panel import Panel
 
-_SYMBOLS, _DAYS = 24, 2200
+_SYMBOLS, _DAYS, _END = 24, 2200, 1_735_689_600
 _TERMS = {
     "timeframe": "1d",
     "account": {"capital": 1e6},
@@ -29,12 +27,12 @@ def _reversal(past: Floats) -> Floats:
 
 def basket_summary() -> str:
     """Backtest one symbol alone and then all of them, and return the comparison to print."""
-    basket = synthetic_basket(_SYMBOLS, _DAYS, int(time.time()), _reversal)[0]
+    basket = synthetic_basket(_SYMBOLS, _DAYS, _END, _reversal)[0]
     first = next(iter(basket))
     rows = {
-        "one symbol, MLP": _result({first: basket[first]}, "mlp"),
-        "basket, trend rules": _result(basket, "trend"),
-        "basket, MLP": _result(basket, "mlp"),
+        "MLP on one": _result({first: basket[first]}, "mlp"),
+        "trend on all": _result(basket, "trend"),
+        "MLP on all": _result(basket, "mlp"),
     }
     return (
         f"A SYNTHETIC basket of {_SYMBOLS} symbols, whose quarterly moves faintly reverse, "
@@ -43,7 +41,7 @@ def basket_summary() -> str:
 
 
 def _result(basket: dict[str, Bars], policy: str) -> str:
-    keys = {"symbols": list(basket), "policy": policy, "sizing": True, "training": {"every": "365d"}}
+    keys = {"symbols": list(basket), "policy": policy, "sizing": True, "training": {"every": "600d"}}
     members = (MarketSettings.model_validate(_TERMS | {"symbol": symbol}) for symbol in basket)
     strategy = StrategySettings.model_validate(_TERMS | keys).with_members(members)
     result = backtest(strategy, Panel.of(basket, strategy.timeframe), device_for(strategy))

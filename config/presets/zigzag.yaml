@@ -12,6 +12,7 @@ policy:
     labels: {kind: zigzag, depth: 48, deviation: 1, backstep: 47}
     encoding: plain
     linear: false
+    cautious: false
     members: 1
     rate: 0.003
     steps: 2000

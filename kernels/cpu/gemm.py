@@ -1,6 +1,7 @@
 """Multiplies matrices on the CPU: large ones by BLAS, and small or narrow ones, where BLAS is slow, in tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,13 @@ _TILE = 8  # rows whose sums are in flight together
 _DEPTH, _BLOCK = 256, 256  # terms and rows in one pass, which stays in cache
 _SLAB = 2**24  # multiply-adds in one call of BLAS, about a third of a millisecond
 _libraries = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. Its own would make sums depend on the number of cores, and compete with ours."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 def matmul(a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object) -> None:
@@ -48,8 +56,7 @@ def _by_blas(a: Matrix, b: Matrix, out: Matrix) -> None:
                 np.matmul(left[:, first : first + rows], right, result[:, first : first + rows])
 
     def product() -> None:
-        # BLAS's own threads would make sums depend on the number of cores, and compete with ours.
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             parallel_range(slabs, -(-out.rows // rows), nanoseconds_each=_SLAB / 50)
 
     as_one_launch(product)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernels.arrays import Float32s, Floats, Integers
+from kernels.cpu.gemm import one_blas_thread
 from kernels.risk import WEEK, correlations
 from strategies.features.slow import deviations
 from strategies.learning.sample import Sample, rounds_of
@@ -13,6 +14,7 @@ from strategies.policy import Block
 _SHRINK, _SEGMENT, _CLIP = 0.4, 100, 6.0
 
 
+@one_blas_thread()
 def decorrelated(blocks: Sequence[Block], sample: Sample, columns: Float32s) -> tuple[Float32s, Float32s]:
     """Multiply each round's columns by the inverse correlations. Also returns each row's own weight in that.
 

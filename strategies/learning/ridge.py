@@ -5,19 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernels.arrays import Float32s, Floats
+from kernels.cpu.gemm import one_blas_thread
 from strategies.learning.sample import Fold, earned
 
 # How large a weight may be, in deviations a bar. Real edges are near 0.01; other sizes need evidence.
 _USUAL_SIZE, _FACTORS = 0.01, 2.0 ** np.arange(-3, 5.5, 0.5)
 
 
+@one_blas_thread()
 def fit_ridge(
     columns: Float32s, weighed: Float32s, doubts: Sequence[float], folds: Sequence[Fold], horizon: float
 ) -> Floats:
     """Return weights as (folds, inputs, labels). Each fold's never saw its validation rows.
 
     `columns` holds the inputs and then the labels, and `weighed` is the same after decorrelation.
-    `doubts` has, for each label, the standard errors up to which validation earns nothing.
+    `doubts` has, for each label, the standard errors up to which validation earns nothing; 0 trusts the fit.
     """
     inputs = columns.shape[1] - len(doubts)
 
@@ -40,7 +42,7 @@ def fit_ridge(
         found = np.linalg.solve(systems, training[:, :inputs, label, None])[..., 0]
         gain = np.einsum("fi,fi->", found, validation[:, :inputs, label])
         variance = horizon * noise * np.einsum("fi,fij,fj->", found, validation[:, :inputs, :inputs], found)
-        weights[..., label - inputs] = earned(gain, doubt**2 * variance) * found
+        weights[..., label - inputs] = (earned(gain, doubt**2 * variance) if doubt else 1) * found
     return weights
 
 

@@ -135,6 +135,7 @@ class FittedMlp(Policy):
         left = np.concatenate([own[fold.validation, 1] for own, fold in zip(data.targets, data.folds, strict=True)])
         moves = learned[:, 1].astype(float)
         share = earned(float((moves * left).sum()), sample.horizon * float((moves**2).sum() * left.var()))
+        share = share if settings.fit.cautious else 1.0
         for weights in networks:
             layouts[0].layers(weights)[-1] *= share
         if len(blocks) > 1:
@@ -145,7 +146,7 @@ class FittedMlp(Policy):
         outputs = np.zeros((len(block.rows), 2), np.float32)
         outputs[places - places.min()] = share * learned + np.concatenate(out_of_fold("linear"))
         evaluation = evaluate(self._targets(outputs, _deviations(block), block), block)
-        tensors["trades"] = np.array([evaluation.beats_flat(_WORTH_TRADING)])
+        tensors["trades"] = np.array([evaluation.beats_flat(_WORTH_TRADING) or not settings.fit.cautious])
         return Fit(tensors, evaluation.profit, evaluation.return_lower_bound, {"network_share": share})
 
 

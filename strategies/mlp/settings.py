@@ -56,6 +56,8 @@ class FitSettings(Settings):
     """Every input standardised, and again as a steep step at its mean; `plain` keeps the features' own scaling."""
     linear: bool = True
     """A ridge regression under each network, which then learns only what that leaves."""
+    cautious: bool = True
+    """Scale each part by [what validation has earned](policies.md#fitting), and stay flat unless that beats costs."""
     prior: bool = True
     """Start from the [trend and carry rules](policies.md#trend), where the features hold their inputs."""
     steps: Annotated[int, Field(ge=1, le=10**7)] = 1000

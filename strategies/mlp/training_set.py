@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.arrays import Float32s, Floats, Integers
+from kernels.cpu.gemm import one_blas_thread
 from kernels.device import Device
 from kernels.nn.encoding import encode
 from strategies.datasets.sampling import cells_of, choose
@@ -36,6 +37,7 @@ def rules_of(settings: MlpSettings, rows: Float32s) -> Floats:
     return blend(rows, *usual_columns(settings.inputs.names), CARRY_WEIGHT)
 
 
+@one_blas_thread()
 def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device, seed: int) -> TrainingSet | Failure:
     how = settings.fit
     sample = pool(blocks, how.labels)
@@ -59,7 +61,9 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
         columns[:, index] = values
     weighed, weights = decorrelated(blocks, sample, columns)
     linear = (
-        fit_ridge(columns, weighed, _DOUBTS, folds, sample.horizon) if how.linear else np.zeros((len(folds), inputs, 3))
+        fit_ridge(columns, weighed, _DOUBTS if how.cautious else (0, 0, 0), folds, sample.horizon)
+        if how.linear
+        else np.zeros((len(folds), inputs, 3))
     )
 
     left = np.concatenate([-linear[..., :2], np.broadcast_to(np.eye(3, 2), (len(folds), 3, 2))], axis=1)

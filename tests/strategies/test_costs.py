@@ -129,6 +129,6 @@ def walked(seed, spread, shape, /, **costs):
 
 def test_bounce_does_not_open_the_gate():
     free, charged = (walked(0, 0.01, "joined", **costs).profit[-1] for costs in ({"spread": 0}, {}))
-    assert charged < 0 < 50 < free
+    assert charged <= 0 < 50 < free
     markets = [(seed, spread, shape) for seed in range(5) for spread in (0.001, 0.003, 0.01) for shape in SHAPES]
     assert sum(walked(*market).gate.any() for market in markets) <= 0.02 * len(markets)

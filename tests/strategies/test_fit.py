@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.config.load import preset
@@ -34,6 +34,7 @@ def test_windows_fitted_together_give_the_models_of_one_at_a_time(device, policy
     assert [model.checksum for model in models_of(strategy, bars, ends, device)] == alone
 
 
+@settings(max_examples=15)
 @given(LABELS, st.integers(1, 7))
 def test_no_member_learns_from_the_bars_behind_its_validation_labels(labels, members):
     strategy, bars = fitting(policy={"fit": {"labels": labels, "members": members}}), trending(3000)

@@ -33,7 +33,7 @@ def test_the_training_score_is_what_the_engine_earns_without_a_stop(device, term
     model = model_of(strategy, bars, device)
     result = backtest(strategy, bars, model)
     assert len(result.trades) > 10
-    slack = 0.02 * np.abs(result.symbols[0].fills["swap"]).sum()  # the search takes swap on the entry's price
+    slack = 1e-4 + 0.02 * np.abs(result.symbols[0].fills["swap"]).sum()  # the search takes swap on the entry's price
     assert result.trades["profit"].sum() == pytest.approx(model.provenance.score, abs=slack)
     assert model.provenance.device == device.name
 

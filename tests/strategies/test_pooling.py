@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from benchmarks.baskets import generate, strategy_for
 from bot.engine.training import train
@@ -92,3 +93,11 @@ def test_defaults_follow_the_timeframe_and_are_not_taken_for_the_users():
     hourly, slow = (basket({"A": daily(0, 1)}, timeframe=each, policy="mlp")[0].policy for each in ("1h", "1d"))
     assert [(each.features[0].kind, each.fit.labels.horizon) for each in (hourly, slow)] == [("shape", 1), ("trend", 5)]
     assert slow.model_dump(exclude_unset=True) == hourly.model_dump(exclude_unset=True)
+
+
+def test_a_model_does_not_depend_on_the_number_of_cores():
+    bars = generate("trend", 0, symbols=20, days=900)[0]
+    with threadpool_limits(1):
+        alone = forecasts(bars)
+    with threadpool_limits(2):
+        assert np.array_equal(forecasts(bars), alone)

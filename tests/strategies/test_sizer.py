@@ -33,7 +33,7 @@ def sized(bars, forecasts, terms=None, **keys):
     return np.mean(risks, axis=1) * 16 / strategy.capital
 
 
-@pytest.mark.parametrize(("count", "target"), [(1, 10), (3, 5), (40, 20)])
+@pytest.mark.parametrize(("count", "target"), [(1, 3), (3, 5), (40, 20)])
 def test_the_volatility_is_near_its_target(count, target):
     result = backtest(*basket(walks(count), costs=FREE, sizing={"volatility": f"{target}%"}), None)
     assert np.diff(result.profit[300:]).std() * 16 / 1e6 == pytest.approx(target / 100, rel=0.2)

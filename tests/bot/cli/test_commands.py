@@ -26,9 +26,7 @@ def test_the_demo_shows_its_work_and_ends_with_a_summary():
     done = habibot("demo", "--bars", 600)
     assert "trainings on" in done.stderr
     assert all(words in done.stdout for words in ("SYNTHETIC", "2,600", "net profit", "commission"))
-    assert re.search(
-        r"basket, trend rules +Sharpe ratio -\d.*\n *basket, MLP +Sharpe ratio +[1-9].*gate opened", done.stdout
-    )
+    assert re.search(r"trend on all +Sharpe ratio -\d.*\n *MLP on all +Sharpe ratio +[1-9].*gate opened", done.stdout)
     assert "Traceback" not in done.stderr
 
 

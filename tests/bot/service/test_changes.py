@@ -93,12 +93,12 @@ def test_a_comment_or_a_key_that_decides_nothing_keeps_everything(folder, change
 @pytest.mark.parametrize("lots", [0.01, 10])
 def test_a_new_size_keeps_the_evidence_and_goes_on_gathering_the_same(folder, tmp_path_factory, lots):
     _, ended = folder.run(folder.config(), until=1350)
-    assert ended.account.position.lots
+    assert ended.sole.account.position.lots
     began, resized = folder.run(folder.config(lots=lots), until=1450)
     assert (began.gate, began.paper, began.lineage) == (ended.gate, ended.paper, ended.lineage)
-    assert began.account.profit == pytest.approx(ended.account.profit)
+    assert began.sole.account.profit == pytest.approx(ended.sole.account.profit)
     assert {abs(trade.lots) for trade in folder.trades["euro"] if trade.open_time > ended.last_bar} == {lots}
-    assert sum(trade.profit for trade in folder.trades["euro"]) == pytest.approx(resized.account.realised)
+    assert sum(trade.profit for trade in folder.trades["euro"]) == pytest.approx(resized.sole.account.realised)
     other = Folder(tmp_path_factory.mktemp("other"))
     other.run(other.config(), until=1350)
     assert resized.gate.total == pytest.approx(other.run(other.config(), until=1450)[1].gate.total, abs=1)
@@ -129,11 +129,11 @@ def test_a_damaged_pinned_model_stays_pinned_and_nothing_trades(folder, alerts):
     file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
     _, ended = folder.run(config, until=1400)
     assert (ended.lineage.pinned, ended.lineage.model, ended.lineage.pending) == (True, file.stem, None)
-    assert (ended.account.position.lots, "the pinned model cannot serve" in alerts()[0]) == (0, True)
+    assert (ended.sole.account.position.lots, "the pinned model cannot serve" in alerts()[0]) == (0, True)
     with exclusive(folder.state):
         assert "pinned model cannot be loaded" in status(config)["strategies"]["euro"]["not_trading"]
     file.write_bytes(whole)
-    assert folder.run(config, until=1450)[1].account.trades > ended.account.trades
+    assert folder.run(config, until=1450)[1].account.trades > ended.sole.account.trades
 
 
 @pytest.mark.parametrize("models", [True, False])

@@ -83,7 +83,11 @@ def test_daily_trainings_on_real_bars_give_the_backtests_trades(broker, daemon_f
 def test_each_learner_gives_the_backtests_trades_on_real_bars(broker, daemon_for, tmp_path, device, kind):
     file = write_bars(tmp_path / "bars.csv", read_bars(shared("series/EURUSD_M15.csv.gz"), "broker").bars[:7000])
     keys = {
-        "default": {"costs": {"commission": "0%"}, "instrument": {"point": 1e-7}},  # cheap enough for it to trade
+        "default": {
+            "costs": {"commission": "0%"},
+            "instrument": {"point": 1e-7},
+            "policy": {"fit": {"cautious": False}},
+        },
         "zigzag": {"preset": "zigzag"},
         "habi": {"policy": {"kind": "habi", "online": "on", "offline": {"steps": 300}}, "instrument": {"point": 1e-6}},
     }[kind]
