@@ -149,7 +149,7 @@ class FeatureSet:
     def width(self) -> int:
         return len(self._columns)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """Name the columns: the bar's age is a suffix, and the feature's place a prefix if its kind comes twice."""
         kinds = [feature.kind for feature in self.features]

@@ -69,7 +69,7 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
     left = np.concatenate([-linear[..., :2], np.broadcast_to(np.eye(3, 2), (len(folds), 3, 2))], axis=1)
     targets = np.array([weighed @ each / weights[:, None] for each in left.astype(np.float32)])
     linear[..., 1] += linear[..., 2]
-    linear[:, -1, :2] += prior * how.prior
+    linear[:, -1, :2] += prior * rules.any()
     if how.kohonen:
         training = [
             _sampled(sample.rows, *each, how.kohonen, device, seed) for each in zip(targets, training, strict=True)

@@ -133,7 +133,7 @@ def test_a_damaged_pinned_model_stays_pinned_and_nothing_trades(folder, alerts):
     with exclusive(folder.state):
         assert "pinned model cannot be loaded" in status(config)["strategies"]["euro"]["not_trading"]
     file.write_bytes(whole)
-    assert folder.run(config, until=1450)[1].account.trades > ended.sole.account.trades
+    assert folder.run(config, until=1450)[1].sole.account.trades > ended.sole.account.trades
 
 
 @pytest.mark.parametrize("models", [True, False])
