@@ -1,4 +1,4 @@
-"""Habi's offline step at its default batch, and its decision on one core, beside PyTorch."""
+"""Habi's offline step, and its decision on one core, beside PyTorch."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +18,12 @@ from strategies.market.market import Market
 from strategies.policy import Block, Tensors
 from strategies.portfolio.account_state import AccountState
 
+PUBLISHED = preset("habi-large")["policy"]
 SIZES = {
     "default": {"kind": "habi"},
-    "width 64, L 16, N 8": {"kind": "habi", "width": 64, "latent": 16, "candidates": 8},
-    "published": preset("habi-large")["policy"],
+    "published inputs, width 32, L 8, N 8": PUBLISHED | {"width": 32, "latent": 8, "candidates": 8},
+    "published inputs, width 64, L 16, N 8": PUBLISHED | {"width": 64, "latent": 16, "candidates": 8},
+    "published": PUBLISHED,
 }
 
 

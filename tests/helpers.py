@@ -64,8 +64,9 @@ def fitting(**keys):
 
 
 def habi_keys(**keys):
-    """The same, with a tiny Habi."""
-    policy = {"kind": "habi", "bars": 3, "width": 16, "offline": {"steps": 60, "batch": 64, "rate": 0.02}}
+    """The same, with a tiny Habi that trades without having to earn it."""
+    offline = {"steps": 60, "batch": 64, "rate": 0.02, "sparsity": 0.0005, "cautious": False}
+    policy = {"kind": "habi", "bars": 3, "width": 16, "offline": offline}
     return merged(FAST | {"policy": policy}, merged({"training": {"window": 800, "every": "3d"}}, keys))
 
 

@@ -91,7 +91,8 @@ class Habi(Policy):
             return diagnostics
         evaluation = evaluate(np.concatenate(targets), block)
         diagnostics["validation_errors"] = _errors_above_flat(record := _record(evaluation.returns))
-        return Fit({**study.tensors, "record": record}, evaluation.profit, evaluation.return_lower_bound, diagnostics)
+        tensors = {**study.tensors, "record": record} if self._settings.offline.cautious else study.tensors
+        return Fit(tensors, evaluation.profit, evaluation.return_lower_bound, diagnostics)
 
 
 def _record(returns: Floats) -> Floats:
@@ -105,5 +106,5 @@ def _errors_above_flat(record: Floats) -> float:
 
 
 def _trades(tensors: Tensors) -> bool:
-    """Say whether a model has earned the right to trade. One from before there were records always has."""
+    """Say whether a model has earned the right to trade. One that keeps no record needs none."""
     return "record" not in tensors or _errors_above_flat(tensors["record"]) > _WORTH_TRADING

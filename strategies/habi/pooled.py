@@ -39,7 +39,7 @@ def fit_pooled(settings: HabiSettings, blocks: Sequence[Block], seed: int, devic
     said = np.concatenate([leanings(study.tensors, sample.rows[part]) for part in study.walk(count)])
     if isinstance(diagnostics := study.diagnostics(), Failure):
         return diagnostics
-    share = _earned_share(said, moves[-len(said) :].astype(float), sample.horizon)
+    share = _earned_share(said, moves[-len(said) :].astype(float), sample.horizon) if settings.offline.cautious else 1.0
     blending = np.array([prior, share / root])
     return Fit({**study.tensors, "blend": blending}, 0, 0, diagnostics | {"network_share": share})
 

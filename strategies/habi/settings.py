@@ -25,6 +25,8 @@ class OfflineSettings(Settings):
     """Every input standardised, and again as a steep step at its mean; `plain` leaves the steps out, as published."""
     validation: Annotated[Percent, Field(ge=0.01, le=0.5)] = 0.5
     """The window's latest bars, which are [traded before they are learned](policies.md#validation)."""
+    cautious: bool = True
+    """Trade only as far as validation has earned it. Without this every model trades."""
     beta: Annotated[float, Field(ge=1e-6, le=10)] = 0.001
     """The initial weight β of the KL term."""
     kl_target: PositiveFloat = 0.6
@@ -95,9 +97,11 @@ class HabiSettings(PolicySettings):
 
     def for_timeframe(self, timeframe: int | None) -> Self:
         """On daily and longer bars, default to the slow features and to a forecast of a week."""
-        if timeframe is None or timeframe < DAY or "features" in self.model_fields_set:
+        if timeframe is None or timeframe < DAY:
             return super().for_timeframe(timeframe)
-        return self.with_defaults(features=SLOW_FEATURES, bars=1, forecast_bars=max(5 * DAY // timeframe, 1))
+        slow = {} if "features" in self.model_fields_set else {"features": SLOW_FEATURES, "bars": 1}
+        weekly = self.with_defaults(**slow, forecast_bars=max(5 * DAY // timeframe, 1))
+        return super(HabiSettings, weekly).for_timeframe(timeframe)
 
     @property
     def names_lots(self) -> bool:

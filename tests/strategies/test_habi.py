@@ -212,12 +212,16 @@ def test_validation_rows_are_traded_before_anything_is_learned_from_them():
 
 
 def test_a_model_of_noise_stays_flat_until_online_study_has_seen_it_earn():
-    strategy, cpu = habi(training={"window": 3000}, policy={"offline": {"steps": 200}}), open_device("cpu")
+    offline, cpu = {"steps": 400, "rate": 0.01, "sparsity": 0.002, "cautious": True}, open_device("cpu")
+    strategy = habi(training={"window": 3000}, policy={"offline": offline}, costs=FREE)
     policy, block = Habi(strategy.policy), block_of(strategy, trending(1000, seed=7))
-    of_noise = model_of(strategy, synthetic_bars(3000, 900, 1_700_000_000, momentum=0, seed=1))
+    noise = synthetic_bars(3000, 900, 1_700_000_000, momentum=0, seed=1)
+    of_noise = model_of(strategy, noise)
     assert of_noise.provenance.diagnostics["validation_errors"] < 1.5
     assert not policy.targets(of_noise.tensors, block)["lots"].any()
     assert not policy.forecasts(of_noise.tensors, block).any()
+    rash = habi(training={"window": 3000}, policy={"offline": offline | {"cautious": False}}, costs=FREE)
+    assert policy.targets(model_of(rash, noise).tensors, block)["lots"].any()
 
     unproven = {**model_of(strategy, trending(3000)).tensors, "record": np.array([0.0, 100.0])}
     assert not policy.targets(unproven, block)["lots"].any()

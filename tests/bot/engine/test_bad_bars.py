@@ -21,7 +21,7 @@ BARS = trending(2500)
 LEARNERS = {
     "fit": fitting(training={"window": 1500}),
     "search": fast_strategy(training={"window": 1500}, policy={"search": {"optimiser": "cma", "evaluations": 1200}}),
-    "habi": habi(training={"window": 1500}),
+    "habi": habi(training={"window": 1500}, policy={"offline": {"steps": 400, "rate": 0.005, "sparsity": 0.003}}),
 }
 
 
@@ -33,6 +33,7 @@ def later_profit(strategy, window):
 def test_one_bad_bar_anywhere_changes_later_profit_by_little(kind, cases):
     strategy, rng = LEARNERS[kind], np.random.default_rng(1)
     clean = later_profit(strategy, BARS[:1500])
+    assert clean > 0
     for row in (1499, *rng.integers(1500, size=cases - 1)):
         names = [PRICES, ["close"], ["open"], ["high", "low"]][rng.integers(4)]
         bars = scaled(BARS[:1500], row, rng.choice([10, 0.1, 1.05, 1000]), names)

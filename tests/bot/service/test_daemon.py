@@ -89,7 +89,10 @@ def test_each_learner_gives_the_backtests_trades_on_real_bars(broker, daemon_for
             "policy": {"fit": {"cautious": False}},
         },
         "zigzag": {"preset": "zigzag"},
-        "habi": {"policy": {"kind": "habi", "online": "on", "offline": {"steps": 300}}, "instrument": {"point": 1e-6}},
+        "habi": {
+            "policy": {"kind": "habi", "online": "on", "offline": {"steps": 300, "sparsity": 0.001, "cautious": False}},
+            "instrument": {"point": 1e-6},
+        },
     }[kind]
     training = {"window": 4000, "every": "10d", "device": device.name}
     daemon = daemon_for({"euro": {"symbol": "EURUSD", "timeframe": "15m", "training": training, **keys}})
