@@ -35,12 +35,16 @@ def plugin_schema(path: Path) -> type[PolicySettings]:
 
 
 def plugin_settings(path: Path, keys: dict[str, Any]) -> PolicySettings:
-    schema = plugin_schema(path)
+    return own_settings(plugin_schema(path), keys, str(path))
+
+
+def own_settings(schema: type[PolicySettings], keys: dict[str, Any], name: str) -> PolicySettings:
+    """Validate an own policy's keys. Raises ValueError that names each wrong one, as the config's schema cannot."""
     try:
         return schema.model_validate(keys)
     except ValidationError as failure:
         mistakes = (": ".join((*map(str, error["loc"]), error["msg"])) for error in failure.errors())
-        raise ValueError(f"{'; '.join(mistakes)} (the keys of {path}: {', '.join(schema.model_fields)})") from None
+        raise ValueError(f"{'; '.join(mistakes)} (the keys of {name}: {', '.join(schema.model_fields)})") from None
 
 
 def code_digest(policy: PolicySettings) -> str:

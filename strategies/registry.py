@@ -9,7 +9,7 @@ from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
 from strategies.habi.settings import HabiSettings
 from strategies.mlp.settings import MlpSettings
-from strategies.plugins import plugin_settings
+from strategies.plugins import own_settings, plugin_settings
 from strategies.policy import Policy, PolicySettings
 from strategies.rules import rule_schema
 from strategies.settings import by_kind
@@ -56,10 +56,11 @@ def _settings(value: Any, built_in: ValidatorFunctionWrapHandler, info: Validati
         return value
     if not isinstance(keys := {"kind": value} if isfunction(value) else by_kind(value), dict):
         return built_in(keys)
+    own = {key: keys[key] for key in keys if key != "kind"}
     if isfunction(rule := keys.get("kind")):
-        return rule_schema(rule, rule.__name__).model_validate({key: keys[key] for key in keys if key != "kind"})
+        return own_settings(rule_schema(rule, rule.__name__), own, rule.__name__)
     if file := policy_file(keys):
-        return plugin_settings((info.context or Path()) / file, {key: keys[key] for key in keys if key != "kind"})
+        return plugin_settings((info.context or Path()) / file, own)
     if keys.get("kind", "mlp") not in _BUILT_IN:
         raise ValueError(
             f"unknown kind; choose from {', '.join(map(repr, _BUILT_IN))}, "

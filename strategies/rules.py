@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from itertools import chain
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, create_model
@@ -15,6 +16,7 @@ from strategies.policy import STOP_PERIOD, Block, Policy, PolicySettings, Tensor
 from strategies.portfolio.account_state import PositionState
 
 Rule = Callable[..., Any]
+_Value = Annotated[int | float | str, Field(union_mode="left_to_right")]  # so that "5" is a number
 _POSITION = "position"
 _CHECKED = 3  # rows of a long block
 
@@ -40,7 +42,10 @@ class RuleSettings(PolicySettings):
     @property
     def memory(self) -> int:
         """By default ten times the largest period, at which even an exponential mean has forgotten its start."""
-        periods = [value for value in self.arguments.values() if type(value) is int and value <= 10_000]
+        values = chain.from_iterable(
+            each if isinstance(each, list | tuple) else [each] for each in self.arguments.values()
+        )
+        periods = [value for value in values if type(value) is int and value <= 10_000]
         return max(self.history or 10 * max([100, *periods]), self.lookback)
 
     @property
@@ -69,7 +74,11 @@ class RuleSettings(PolicySettings):
 
 def rule_schema(function: Rule, kind: str) -> type[RuleSettings]:
     """Return the settings of a rule. Its parameters after the first become keys."""
-    parameters = [each for each in list(inspect.signature(function).parameters.values())[1:] if each.name != _POSITION]
+    parameters = [
+        each
+        for each in list(inspect.signature(function).parameters.values())[1:]
+        if each.name != _POSITION and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
     if taken := [each.name for each in parameters if each.name in {*RuleSettings.model_fields, *dir(RuleSettings)}]:
         raise ValueError(f"a rule's parameter cannot be called {taken[0]}; rename it")
     fields: dict[str, Any] = {
@@ -85,7 +94,9 @@ def _type_of(parameter: inspect.Parameter) -> Any:
     if parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
         return parameter.annotation
     kind = type(parameter.default)
-    return kind if kind in (bool, str, float) else int | float if kind is int else int | float | str | None
+    if kind in (list, tuple):
+        return tuple[_Value, ...]
+    return kind if kind in (bool, str, float) else int | float if kind is int else _Value | None
 
 
 class RulePolicy(Policy):
@@ -96,7 +107,7 @@ class RulePolicy(Policy):
         settings, market, count = self._settings, block.market, len(block.rows)
         given = {_POSITION: _position_at_close(block)} if settings.reads_account else {}
         shares = self._shares(block.bars, count, given)
-        if not given:
+        if not given and count > 1:  # a lone row is the check for look-ahead, which picks the closest calls
             self._refuse_long_memory(block.bars, count)
         targets = np.zeros(count, TARGET)
         targets["keep"], targets["lots"] = np.isnan(shares), np.nan_to_num(shares) * market.lots
@@ -112,11 +123,17 @@ class RulePolicy(Policy):
 
         index = pd.to_datetime(bars["time"], unit="s", utc=True).rename("time")
         frame = pd.DataFrame({name: bars[name] for name in (bars.dtype.names or ())[1:]}, index)
-        found = type(self._settings).function(frame, **given, **self._settings.arguments)
+        try:
+            found = type(self._settings).function(frame, **given, **self._settings.arguments)
+        except Exception as error:
+            error.add_note(f"The rule was given {len(bars):,} bars, with the columns {', '.join(frame.columns)}.")
+            raise
         if given and np.ndim(found) == 0:
             found = np.full(len(bars), np.nan if found is None else found)
         if np.shape(found) != bars.shape:
-            raise RuleError("must return a position for each of its bars; use NaN where it has none")
+            raise RuleError(
+                f"must return a position for each of its bars, here {len(bars):,}; use NaN where it has none"
+            )
         values = pd.Series(found).iloc[-count:]
         shares: Floats = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
         if (values.notna() & ~(np.abs(shares) <= 1 + 1e-9)).any():

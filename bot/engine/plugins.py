@@ -23,6 +23,7 @@ from strategies.signals import Decision, Signals, ask
 
 CHECKED_DECISIONS = 200
 _SAMPLES, _SAMPLED_ROWS = 2, 64  # of each later block; a short block is quick to decide on again
+_CHECKED_TURNS = 32  # at first; then one of each block
 _MOST_LOTS = 1e6  # times the strategy's size
 
 
@@ -76,7 +77,7 @@ class CheckedPolicy(Policy):
 
     def __init__(self, settings: PolicySettings, checked_decisions: int) -> None:
         self._settings, self._policy = settings, build_policy(settings)
-        self._unchecked = checked_decisions
+        self._unchecked, self._unchecked_turns = checked_decisions, min(checked_decisions, _CHECKED_TURNS)
         self._reads_account = self._reads_lots = False
 
     def train(self, bars: Bars, windows: Sequence[Window], market: Market, device: Device) -> Iterator[Fit | Failure]:
@@ -124,14 +125,32 @@ class CheckedPolicy(Policy):
             self._unchecked -= len(counts)
         else:
             counts = np.random.default_rng(abs(int(block.bars["time"][-1]))).permutation(counts)[:_SAMPLES]
-        for count in counts.tolist():
-            bars = block.bars[: count - len(signals)]
-            early = self._checked_signals(tensors, block._replace(bars=bars, rows=self._settings.rows(bars, count)))
-            if not _agree(early, signals[:count]):
-                raise PolicyError(
-                    f"the {self._settings.kind} policy's {self._output} change when later bars are added, so it would "
-                    "trade otherwise on live bars; let each row depend only on its own bar and those before"
-                )
+        agrees = all(self._agrees(tensors, block, signals, slice(0, count)) for count in counts.tolist())
+        if not (agrees and self._agrees_at_turns(tensors, block, signals)):
+            raise PolicyError(
+                f"the {self._settings.kind} policy's {self._output} change when later bars are added, so it would "
+                "trade otherwise on live bars; let each row depend only on its own bar and those before"
+            )
+
+    def _agrees_at_turns(self, tensors: Tensors, block: Block, signals: Signals) -> bool:
+        """Check rows all over the block at which the answer changes. A long warm-up leaves the first ones blank."""
+        answers = signals[["keep", "lots"]] if signals.dtype.names else signals
+        turns = 1 + np.flatnonzero(answers[1:-1] != answers[:-2])
+        random = np.random.default_rng(abs(int(block.bars["time"][-1])))
+        rows = [slice(row, row + 1) for row in random.permutation(turns)[: max(self._unchecked_turns, 1)].tolist()]
+        self._unchecked_turns -= len(rows)
+        # The bars that the daemon keeps are quicker to decide on, but only all of them can show look-ahead.
+        return all(
+            self._agrees(tensors, block, signals, row, self._settings.memory)
+            or self._agrees(tensors, block, signals, row)
+            for row in rows
+        )
+
+    def _agrees(self, tensors: Tensors, block: Block, signals: Signals, rows: slice, most_bars: int = 0) -> bool:
+        """Say whether these rows get the same answers without the bars after them."""
+        bars = block.bars[: rows.stop - len(signals)][-most_bars:]
+        early = block._replace(bars=bars, rows=self._settings.rows(bars, rows.stop - rows.start))
+        return _agree(self._checked_signals(tensors, early), signals[rows])
 
     @property
     def _output(self) -> str:

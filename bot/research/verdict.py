@@ -70,6 +70,8 @@ def _remarks(result: Backtest) -> str:
     if doubtful and not _symptom_of_all(result):
         remarks = f" Nobody could trade the prices of {listing(doubtful)}: that profit is in the figures, "
         remarks += "but not in the evidence."
-    if learned_on := result.frozen and result.frozen.other_symbols(result.panel.symbols):
-        remarks += f" The model was trained on {learned_on}, not on {listing(result.panel.symbols)}."
+    if (model := result.frozen) and (new := [name for name in result.panel.symbols if model.other_symbols([name])]):
+        remarks += f" The model was trained on {model.other_symbols(new)}, not on {listing(new)}."
+        if model.tensors_for(new[0]) is None:
+            remarks += " Its policy learns each symbol apart, and trades no other."
     return remarks

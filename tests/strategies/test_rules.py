@@ -68,6 +68,7 @@ def test_a_function_is_a_policy_in_python():
         ("np.sign(bars.close.shift(-1) - bars.close)", "change when later bars are added"),
         ("np.sign(bars.close - bars.close.mean())", "change when later bars are added|depends on more"),
         ("np.tanh(50 * (bars.close - bars.close.iloc[0]))", "depends on more than its last 200 bars"),
+        ("(bars.close.shift(-1) > bars.close) & (bars.index > '2024-04-08')", "change when later bars are added"),
         ("bars.close * 5", "from -1 to 1"),
         ("bars.close.diff().dropna() > 0", "a position for each of its bars"),
         ("None", "a position for each of its bars"),
@@ -77,6 +78,28 @@ def test_a_function_is_a_policy_in_python():
 def test_a_rule_that_would_trade_otherwise_live_is_refused(tmp_path, body, message):
     with pytest.raises(UserError, match=message):
         backtest(own(tmp_path, f"def rule(bars): return {body}", policy={"history": 200}), BARS, None)
+
+
+def test_a_rule_takes_lists_and_names_a_wrong_key():
+    def votes(bars, periods=(5, 20), skip=None, **_):
+        return np.sign(sum(np.sign(bars.close.diff(period)) for period in periods))
+
+    policy = fast_strategy(policy={"kind": votes, "periods": ["10", 150], "skip": "2"}).policy
+    assert (policy.arguments, policy.memory) == ({"periods": (10, 150), "skip": 2}, 1500)
+    with pytest.raises(UserError, match=r"periods: .*the keys of votes"):
+        habibot.backtest(BARS, symbol="EURUSD", policy={"kind": votes, "periods": 5})
+
+
+def test_a_rule_that_fails_is_told_what_it_was_given():
+    with pytest.raises(KeyError, match="700 bars, with the columns open, high"):
+        backtest(fast_strategy(policy={"kind": lambda bars: bars["Close"]}), BARS, None)
+
+
+def test_the_verdict_names_only_the_symbols_that_a_model_never_saw():
+    bars, policy = {name: daily(seed, 400) for seed, name in enumerate("ABC")}, str(ROOT / "examples/ridge.py")
+    model = habibot.train({name: bars[name] for name in "AB"}, policy=policy, training={"window": 300})
+    verdict = habibot.backtest({name: bars[name] for name in "BC"}, model=model, policy=policy).summary["verdict"]
+    assert verdict.endswith("trained on 2 symbols, not on C. Its policy learns each symbol apart, and trades no other.")
 
 
 @pytest.mark.parametrize("lots", [0.1, None])
