@@ -14,7 +14,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from bot.cli import options
-from bot.cli.output import progress_bar
+from bot.cli.output import note, progress_bar
 from bot.errors import UserError
 from bot.text import table
 
@@ -62,13 +62,15 @@ def replay(
     from bot.feeds.replay import Replay
     from bot.files import refuse_future
     from bot.research.resolve import StrategyArgs, resolve_strategy
-    from strategies.market.bars import plain
+    from strategies.market.bars import further_columns, plain
 
     logs.configure()
     if (feed := load_config(config).feed).kind != "mqtt":
         raise UserError(f"{config} takes its bars from the broker; to replay a file, set `feed: mqtt`")
     settings, read = resolve_strategy(file, StrategyArgs(config, strategy, shorthands=file_keys))
     refuse_future(file, read.bars, read.timeframe)
+    if columns := further_columns(read.bars):
+        note(f"The daemon's bars have no {' or '.join(columns)}, so its trades will differ from a backtest's")
     stream = Stream(settings.symbol, settings.timeframe)
     with progress_bar("Replaying", len(read.bars)) as progress:
         publisher = Replay(plain(read.charged(settings)), stream, rate, progress, settings.contract.point)

@@ -25,7 +25,7 @@ from bot.store.journal import Journal, StrategyRow
 from bot.store.listing import require_convertible, settled
 from bot.training.frozen import frozen_model
 from bot.venues.venue import Venue, VenueError
-from strategies.market.bars import NO_BARS, Bars, clock_slack, min_gap, plain
+from strategies.market.bars import NO_BARS, Bars, clock_slack, further_columns, min_gap, plain
 from strategies.market.implied import with_implied_spreads
 from strategies.market.narrowest import with_usual_spreads
 from strategies.registry import is_plugin
@@ -175,6 +175,8 @@ def read_history(strategy: StrategySettings, now: float) -> tuple[Bars, float | 
     if strategy.history is None:
         return NO_BARS, None
     file = read_bars(strategy.history, strategy.timezone, strategy.timeframe, strategy.file, strategy.contract)
+    if columns := further_columns(file.bars):
+        log.warning("the daemon ignores these columns of the history, so a backtest differs", columns=list(columns))
     bars = plain(file.charged(strategy.with_point(file.spreads.point)))
     refuse_future(strategy.history, bars[:-1], strategy.timeframe)
     written = min(strategy.history.stat().st_mtime, now) + clock_slack(strategy.timeframe)
