@@ -132,6 +132,9 @@ def _note_terms(symbol: np.void, bar: Floats, horizon: float, out: Floats) -> No
         if horizon:
             out[0], out[1] = bar[SIGNAL] * math.sqrt(bars_a_year), bar[TRADING] * bars_a_year / horizon / volatility
             out[2], out[3] = bar[HOLD_LONG] / volatility, bar[HOLD_SHORT] / volatility
+        else:  # a symbol that moves by less than it costs, such as a pegged one, must not be levered up to its share
+            holding = bar[HOLD_LONG] if bar[SIGNAL] > 0 else bar[HOLD_SHORT]
+            out[0] /= max(1.0, 2 * bar[TRADING] / deviation(symbol), holding / volatility)
 
 
 @cpu_kernel

@@ -54,12 +54,13 @@ def fit_windows(
 
 
 def blocks_of(settings: PolicySettings, window: Panel, markets: Markets) -> list[Block] | Failure:
-    """Return a block to learn from for each symbol that has enough bars in the window."""
-    return [
+    """Return a block to learn from for each symbol that has enough bars in the window, and that moves if any does."""
+    blocks = [
         Block(bars := despiked(own), settings.rows(bars), market, AccountState())
         for own, market in zip(window.bars, markets, strict=True)
         if market and len(own) >= settings.lookback + MIN_ROWS
-    ] or _TOO_FEW
+    ]
+    return [block for block in blocks if np.ptp(block.bars["close"])] or blocks or _TOO_FEW
 
 
 def _fit_apart(

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field, PositiveFloat, create_model
+from pydantic import AliasChoices, Field, PositiveFloat, create_model
 
 from kernels.arrays import Floats, Records
 from kernels.records import TARGET
@@ -18,6 +18,7 @@ from strategies.portfolio.account_state import PositionState
 Rule = Callable[..., Any]
 _Value = Annotated[int | float | str, Field(union_mode="left_to_right")]  # so that "5" is a number
 _POSITION = "position"
+_RENAMED = "rule_"  # before a parameter such as `lookback`, which the settings have a property of
 _CHECKED = 3  # rows of a long block
 
 
@@ -37,7 +38,8 @@ class RuleSettings(PolicySettings):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in type(self).model_fields if key not in RuleSettings.model_fields}
+        keys = (key for key in type(self).model_fields if key not in RuleSettings.model_fields)
+        return {key.removeprefix(_RENAMED): getattr(self, key) for key in keys}
 
     @property
     def memory(self) -> int:
@@ -79,11 +81,13 @@ def rule_schema(function: Rule, kind: str) -> type[RuleSettings]:
         for each in list(inspect.signature(function).parameters.values())[1:]
         if each.name != _POSITION and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
-    if taken := [each.name for each in parameters if each.name in {*RuleSettings.model_fields, *dir(RuleSettings)}]:
+    if taken := [each.name for each in parameters if each.name in RuleSettings.model_fields]:
         raise ValueError(f"a rule's parameter cannot be called {taken[0]}; rename it")
-    fields: dict[str, Any] = {
-        each.name: (_type_of(each), ... if each.default is each.empty else each.default) for each in parameters
-    }
+    fields: dict[str, Any] = {}
+    for each in parameters:
+        key = _RENAMED * hasattr(RuleSettings, each.name) + each.name
+        default = ... if each.default is each.empty else each.default
+        fields[key] = _type_of(each), Field(default, validation_alias=AliasChoices(each.name, key))
     schema = create_model("RuleSettings", __base__=RuleSettings, kind=(str, kind), **fields)
     schema.function = function
     return schema

@@ -14,6 +14,8 @@ from strategies.portfolio.panel import Panel
 from strategies.portfolio.settings import SizingSettings
 from strategies.portfolio.sizer_state import SizerState
 
+_TRADING_DAYS = 365  # at most
+
 
 class Sizer:
     def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], horizon: float) -> None:
@@ -44,7 +46,10 @@ class Sizer:
                 bars = bars[-len(signal) :]
                 value = bars["close"] * market.conversions(bars, "close")
                 trading = market.round_trip(bars) / 2 / bars["close"]
-                own[at, SIGNAL:] = np.column_stack([signal, value, trading, *market.holding_costs(bars)])
+                holding = market.holding_costs(bars)
+                if market.terms.hours:  # a position is closed and opened again each day
+                    holding = holding[0] + 2 * _TRADING_DAYS * trading, holding[1] + 2 * _TRADING_DAYS * trading
+                own[at, SIGNAL:] = np.column_stack([signal, value, trading, *holding])
         if state is None:
             arrays = np.zeros(1, SIZED_PORTFOLIO), np.zeros(count, SIZED_SYMBOL), np.zeros((WEEKS + FRESH_WEEKS, count))
         else:

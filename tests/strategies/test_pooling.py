@@ -101,3 +101,10 @@ def test_a_model_does_not_depend_on_the_number_of_cores():
         alone = forecasts(bars)
     with threadpool_limits(2):
         assert np.array_equal(forecasts(bars), alone)
+
+
+def test_a_symbol_that_never_moves_teaches_nothing():
+    bars = generate("trend", 0, symbols=3, days=600)[0]
+    flat = bars["SYN0"].copy()
+    flat[list(PRICES)] = (1, 1, 1, 1)
+    assert np.array_equal(forecasts(bars | {"ZERO": flat}), forecasts(bars))

@@ -150,3 +150,19 @@ def test_the_pooled_example_learns_a_planted_trend():
     )
     gains = np.diff(result.profit[result.first :])
     assert gains.mean() / gains.std() * 16 > 2
+
+
+def test_a_parameter_may_have_the_name_of_one_of_our_properties(tmp_path):
+    code = "def rule(bars, lookback=5): return np.sign(bars.close.diff(lookback))"
+    named, other = (
+        own(tmp_path, code, policy={"lookback": 30}),
+        own(tmp_path, code.replace("lookback=5", "n=30").replace("lookback", "n")),
+    )
+    assert same(backtest(named, BARS, None).trades, backtest(other, BARS, None).trades)
+
+
+def test_a_pegged_symbol_is_not_levered_up_to_an_equal_risk():
+    peg = daily(9, 400, volatility=1e-5, close_only=True)
+    bars = {"A": daily(0, 400), "B": daily(1, 400), "PEG": peg}
+    result = backtest(*basket(bars, policy=str(ROOT / "examples/cross.py")), None)
+    assert 0 < np.abs(result.symbols[2].lots * peg["close"]).max() < 5e6

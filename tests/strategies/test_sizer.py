@@ -111,3 +111,11 @@ def test_correlations_are_sound_and_a_newcomers_are_known_at_once(seed):
     correlations(weeks, WEEKS, matrix := np.empty((30, 30)))
     assert np.linalg.eigvalsh(matrix).min() > -1e-9
     assert matrix[:10, 10:].mean() == pytest.approx(0.8, abs=0.1)
+
+
+def test_the_daily_closing_of_hours_is_a_cost_of_holding():
+    bars = walks(1, 600)
+    bars["S0"]["time"] = 3600 * np.arange(600)
+    keys = {"timeframe": "1h", "costs": FREE | {"commission": "0.01%"}}
+    assert sized(bars, [0.003], **keys).all()
+    assert not sized(bars, [0.003], hours={"start": "08:00", "end": "16:00"}, **keys).any()
