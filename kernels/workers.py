@@ -32,7 +32,8 @@ class Worker:
 
     def __init__(self, *preparations: Callable[[], object], threads: int | None = None) -> None:
         """`preparations` run first in each new process. `threads` limits the cores that its kernels use."""
-        limits = {"NUMBA_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"} if threads else {}
+        limits = {"NUMBA_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": str(threads)}
+        limits = limits if threads else {}
         self._preparations, self._environment = preparations, os.environ | limits
         self._process: subprocess.Popen[bytes] | None = None
         self._one_job, self._one_change = threading.Lock(), threading.Lock()
