@@ -115,6 +115,9 @@ def _track(symbols: Records, due: Integers, ideal: Floats, matrix: Floats, rules
                 least = max(math.ceil(least / step - 1e-9), 1) * step if step else least
                 band = _BAND * symbol["usual"] / symbol["lot_risk"] + _LOT_BAND * least
                 wanted = symbol["lots"] - pull[i] / symbol["lot_risk"]
+                if not rules.horizon:  # no cost has been weighed, so a pegged symbol could stand in for all the rest
+                    most = 2 * (abs(ideal[i]) / symbol["lot_risk"] + least)
+                    wanted = min(max(wanted, -most), most)
                 lots = _nearest_lots(wanted, held[k], math.copysign(1.0, ideal[i]), band, step, least)
             if lots != symbol["lots"]:
                 _add_column(pull, matrix, i, (lots - symbol["lots"]) * symbol["lot_risk"])
@@ -134,7 +137,7 @@ def _note_terms(symbol: np.void, bar: Floats, horizon: float, out: Floats) -> No
             out[2], out[3] = bar[HOLD_LONG] / volatility, bar[HOLD_SHORT] / volatility
         else:  # a symbol that moves by less than it costs, such as a pegged one, must not be levered up to its share
             holding = bar[HOLD_LONG] if bar[SIGNAL] > 0 else bar[HOLD_SHORT]
-            out[0] /= max(1.0, 2 * bar[TRADING] / deviation(symbol), holding / volatility)
+            out[0] /= max(1.0, 2 * bar[TRADING] / deviation(symbol), holding / volatility) ** 2
 
 
 @cpu_kernel
@@ -171,7 +174,7 @@ def _scale(weights: Floats, pull: Floats, whole: np.void, starts_round: bool, ru
         whole["sized"] += 1
         whole["level"] = smoothed(whole["level"], risk, whole["sized"], _LEVEL_SPAN)
     scale = rules.risk / max(whole["level"], risk / _PEAK) / math.sqrt(max(1 + whole["surprise"], 0.5))
-    return float(min(scale, _KELLY * rules.capital) if rules.horizon else scale)
+    return float(min(scale, _KELLY * rules.capital if rules.horizon else rules.risk))
 
 
 @cpu_kernel

@@ -78,6 +78,9 @@ class Portfolio:
             drafts = list(map(SymbolEngine.follow, symbols, proposals))
             risks = _by_step(panel, list(map(SymbolEngine.deviations, symbols, drafts)))
         gains = list(map(SymbolEngine.gains, symbols, drafts))
+        if len(symbols) == 1 and len(gains[0]) == len(panel) and risks.all():  # each step is a whole round
+            profit = drafts[0].trading.profit
+            return Outcome(panel, starts_round, drafts, sizer, gains, profit, gains[0] / risks, risks, carried, signals)
         before = [symbol.state.account.profit for symbol in symbols]
         profit = _held_over(panel, before, [draft.trading.profit for draft in drafts])
         made, gain = sum_rounds(_by_step(panel, gains), starts_round, float(carried.gain))
@@ -121,8 +124,6 @@ def _by_step(panel: Panel, values: Sequence[Floats]) -> Floats:
 
 def _held_over(panel: Panel, before: Sequence[float], values: Sequence[Floats]) -> Floats:
     """Sum each symbol's latest value at each step, given those of its last bars and the one before them."""
-    if len(values) == 1 and len(values[0]) == len(panel):
-        return values[0]
     total = np.zeros(len(panel))
     for steps, first, own in zip(panel.steps, before, values, strict=True):
         total += np.append(first, own)[steps[len(steps) - len(own) :].searchsorted(panel.times, "right")]

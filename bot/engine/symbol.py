@@ -111,7 +111,7 @@ class SymbolEngine:
     def commit(self, draft: Draft) -> Doubts:
         """Take on a draft, and return the doubts about the prices of its traded bars."""
         state, market, count = self.state, self.market, len(draft.trading.profit)
-        bars, self.recent = plain(draft.history[len(self.recent) :]), draft.history[1 - self._memory :].copy()
+        bars, self.recent = plain(draft.history[len(self.recent) :]), _tail(draft.history, self._memory - 1)
         state.account, state.policy_account = draft.account, draft.policy_account
         if leading := len(bars) - count:
             watch_prices(state.prices, bars[:leading], 0)
@@ -158,3 +158,8 @@ class SymbolEngine:
             return NO_TRADING, account
         account, previous = account.model_copy(), int(history["time"][-count - 1])
         return simulate(account, self.market, history[-count:], previous, targets, default_size), account
+
+
+def _tail(bars: Bars, count: int) -> Bars:
+    """Copy the last bars, as bytes: NumPy copies records field by field."""
+    return bars[-count:].view(np.uint8).copy().view(bars.dtype)

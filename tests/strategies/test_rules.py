@@ -165,4 +165,4 @@ def test_a_pegged_symbol_is_not_levered_up_to_an_equal_risk():
     peg = daily(9, 400, volatility=1e-5, close_only=True)
     bars = {"A": daily(0, 400), "B": daily(1, 400), "PEG": peg}
     result = backtest(*basket(bars, policy=str(ROOT / "examples/cross.py")), None)
-    assert 0 < np.abs(result.symbols[2].lots * peg["close"]).max() < 5e6
+    assert 0 < np.abs(result.symbols[2].lots * peg["close"]).max() < 5e5
