@@ -167,7 +167,8 @@ class Engine:
 
     def job(self, window: Bars | Panel) -> TrainingJob:
         """Describe the wanted training, given the `length` rounds that end with its `last_bar`."""
-        assert (run := self.lifecycle.wanted) is not None  # noqa: RUF018
+        run = self.lifecycle.wanted
+        assert run is not None
         markets = [symbol.market for symbol in self.portfolio.symbols]
         return TrainingJob(self.strategy, markets, run, self._as_panel(window), self.lifecycle.model)
 

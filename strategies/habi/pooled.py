@@ -16,7 +16,7 @@ from strategies.habi.study import Lessons, Study, fixed_tensors, to_device
 from strategies.learning.decorrelation import decorrelated
 from strategies.learning.sample import earned, pool
 from strategies.policy import MIN_ROWS, Block, Failure, Fit, Tensors
-from strategies.trend.rules import CARRY_WEIGHT, blend, edge, usual_columns
+from strategies.trend.rules import edge, usual_blend
 
 _LARGEST_MOVE, _PRICE = 10.0, 100.0  # in deviations
 
@@ -27,7 +27,9 @@ def fit_pooled(settings: HabiSettings, blocks: Sequence[Block], seed: int, devic
     if (count := len(sample.rows)) < MIN_ROWS // 2:
         return Failure(f"only {count} bars in trading hours have a known outcome; raise training.window")
     root, prior = np.sqrt(sample.horizon), edge(blocks[0].market.terms.timeframe)
-    left = sample.labels.clip(-_LARGEST_MOVE, _LARGEST_MOVE) - prior * root * _rules(settings, sample.rows)
+    left = sample.labels.clip(-_LARGEST_MOVE, _LARGEST_MOVE) - prior * root * usual_blend(
+        sample.rows, settings.inputs.names
+    )
     weighed, weights = decorrelated(blocks, sample, left.astype(np.float32)[:, None])
     moves, fixed = weighed[:, 0] / weights, fixed_tensors(settings, sample.rows, seed)
 
@@ -46,7 +48,7 @@ def fit_pooled(settings: HabiSettings, blocks: Sequence[Block], seed: int, devic
 
 def pooled_forecasts(settings: HabiSettings, tensors: Tensors, rows: Float32s) -> Floats:
     of_rules, of_critic = tensors["blend"]
-    forecasts: Floats = of_rules * _rules(settings, rows)
+    forecasts: Floats = of_rules * usual_blend(rows, settings.inputs.names)
     return forecasts + of_critic * leanings(tensors, rows) if of_critic else forecasts
 
 
@@ -55,10 +57,6 @@ def _for_faint_edges(settings: HabiSettings) -> HabiSettings:
     how = settings.offline
     offline = how.model_copy(update={"batch": 5 * how.batch, "sparsity": how.sparsity / 4})
     return settings.model_copy(update={"candidates": 2, "offline": offline})
-
-
-def _rules(settings: HabiSettings, rows: Float32s) -> Floats:
-    return blend(rows, *usual_columns(settings.inputs.names), CARRY_WEIGHT)
 
 
 def _bets(settings: HabiSettings, moves: Float32s) -> Environment:

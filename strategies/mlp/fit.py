@@ -18,10 +18,11 @@ from strategies.features.base import VOLATILITY_PERIOD
 from strategies.features.slow import deviations
 from strategies.learning.sample import earned
 from strategies.mlp.settings import MlpSettings
-from strategies.mlp.training_set import TrainingSet, rules_of, training_set
+from strategies.mlp.training_set import TrainingSet, training_set
 from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, batches
 from strategies.pooling import Markets, blocks_of
 from strategies.portfolio.panel import Panel
+from strategies.trend.rules import usual_blend
 from strategies.validation import evaluate
 
 _PARTS = "network", "linear"
@@ -85,7 +86,7 @@ class FittedMlp(Policy):
             np.add, (summed_outputs(layouts[key], tensors[key][members], inputs) for key in parts if key in tensors)
         )
         if "rules" in tensors and "linear" in parts:
-            total += rules_of(self._settings, rows)[:, None] * tensors["rules"][members].sum(axis=0)
+            total += usual_blend(rows, self._settings.inputs.names)[:, None] * tensors["rules"][members].sum(axis=0)
         total *= tensors["unit"] / len(tensors["network"][members])
         return total
 

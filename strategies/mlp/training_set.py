@@ -16,7 +16,7 @@ from strategies.learning.ridge import fit_ridge
 from strategies.learning.sample import Fold, Sample, folds_of, pool
 from strategies.mlp.settings import MlpSettings
 from strategies.policy import MIN_ROWS, Block, Failure
-from strategies.trend.rules import CARRY_WEIGHT, blend, edge, usual_columns
+from strategies.trend.rules import edge, usual_blend
 
 _CLIP, _LARGEST_JUMP, _ENOUGH_FOR_SCALING = 3.0, 30.0, 4096
 _DOUBTS = 1, 1, 3  # of the direction, the clipped move and the jump, whose few large values easily seem to be a rule
@@ -32,11 +32,6 @@ class TrainingSet(NamedTuple):
     training: list[Integers]  # the rows of each fold that a network learns from
 
 
-def rules_of(settings: MlpSettings, rows: Float32s) -> Floats:
-    """Return the trend and carry rules, as far as the rows hold their inputs."""
-    return blend(rows, *usual_columns(settings.inputs.names), CARRY_WEIGHT)
-
-
 @one_blas_thread()
 def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device, seed: int) -> TrainingSet | Failure:
     how = settings.fit
@@ -50,7 +45,7 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
     else:
         scaling = settings.inputs.scaling([sample.rows[training[0]]])
 
-    rules, inputs = rules_of(settings, sample.rows) * how.prior, sample.rows.shape[1] + 2
+    rules, inputs = usual_blend(sample.rows, settings.inputs.names) * how.prior, sample.rows.shape[1] + 2
     prior = edge(blocks[0].market.terms.timeframe) * np.sqrt(sample.horizon) * np.array([_SIGN_SLOPE, 1])
     # Clipped labels learn faster, but hide the rare jumps that ruin a short. So those are a label of their own.
     clipped = sample.labels.clip(-_CLIP, _CLIP)

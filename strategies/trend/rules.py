@@ -25,14 +25,14 @@ def blend(rows: Float32s, trends: Sequence[int], carries: Sequence[int], carry_w
     return (1 - weight) * trend + weight * carry
 
 
-def usual_columns(names: Sequence[str]) -> tuple[list[int], list[int]]:
-    """Find the default rules' columns among a policy's inputs."""
+def usual_blend(rows: Float32s, names: Sequence[str]) -> Floats:
+    """Blend the default rules, as far as the rows' columns, which have these names, hold their inputs."""
     wanted = (
         {f"{kind}{period}" for period in periods}
         for kind, periods in (("trend", TREND_PERIODS), ("carry", CARRY_PERIODS))
     )
     trends, carries = ([index for index, name in enumerate(names) if name in each] for each in wanted)
-    return trends, carries
+    return blend(rows, trends, carries, CARRY_WEIGHT)
 
 
 def _mean(rows: Float32s, columns: Sequence[int]) -> Floats:
