@@ -5,12 +5,14 @@ Symbols are as the config writes them.
 """
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from decimal import ROUND_DOWN, Decimal
 from importlib import import_module
 from typing import Literal, NamedTuple, Protocol, cast
 
 from bot.config.brokers import BrokerSettings
+from bot.errors import UserError
 from strategies.market.bars import Bars
 from strategies.market.instrument import Instrument
 
@@ -31,6 +33,10 @@ def decimal_text(number: Decimal) -> str:
 
 class VenueError(Exception):
     """The venue did not answer, or not in a way that can be used. It may pass. The message holds no secret."""
+
+
+class DelistedError(UserError):
+    """The venue has ended the symbol for good. A halt, a closed market or a symbol that it never had is not this."""
 
 
 class Account(NamedTuple):
@@ -98,8 +104,16 @@ class Deal(NamedTuple):
     profit: float | None = None  # before the fee, where the venue states it
 
 
+class History(NamedTuple):
+    deals: list[Deal]  # oldest first
+    cursor: str  # from which to go on
+
+
 class OrderRequest(NamedTuple):
-    """An order that fills at once, in whole or in part, or not at all. It never rests."""
+    """An order that fills at once, in whole or in part, or not at all. It never rests.
+
+    An entry opens a position or adds to it, and no unit is without a stop meanwhile. A cut leaves the rest its stop.
+    """
 
     id: str  # 16 letters and digits, beginning with the owner
     symbol: str
@@ -142,7 +156,10 @@ class Venue(Protocol):
         """Raise UserError unless this account can trade the symbol long and short, with a stop on each entry."""
 
     async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        """Return every finished bar that opens from `start` up to `end`. A timeframe that it lacks is a UserError."""
+        """Return every finished bar that opens from `start` up to `end`. A timeframe that it lacks is a UserError.
+
+        A perpetual's bars have the further column `funding`. A `DelistedError` comes only when no bar is left to give.
+        """
 
     async def quote(self, symbol: str) -> Quote: ...
 
@@ -150,6 +167,21 @@ class Venue(Protocol):
 
     async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
         """Return the deals after a cursor, oldest first, and the next cursor. None asks only for the present cursor.
+
+        A deal may come again under the same id. None may be missed, even if the history shows it late.
+        """
+
+    async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
+        """Return the symbols' quotes. Like the next two, it asks about the account, and not about each symbol.
+
+        A symbol that the venue has no price for is left out, and keeps no other from its answer.
+        """
+
+    async def positions(self, symbols: Sequence[str]) -> dict[str, PositionReport]:
+        """Return a report for each symbol, also for a flat or a delisted one."""
+
+    async def histories(self, cursors: Mapping[str, str | None]) -> dict[str, History]:
+        """Return each symbol's deals after its cursor. None asks only for the present cursor.
 
         A deal may come again under the same id. None may be missed, even if the history shows it late.
         """
