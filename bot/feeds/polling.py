@@ -52,7 +52,9 @@ async def latest(venue: Venue, stream: Stream, wanted: int, tries: int, clock: C
 class Subscriber(NamedTuple):
     wanted: int  # bars of history, if it has none
     last: Callable[[], int | None]
-    take: Callable[[Bars], None]
+    take: Callable[[Bars], None]  # the bars may have further columns
+    on_polled: Callable[[], None] = lambda: None  # a catch-up has ended, so no older bars are to be waited for
+    on_delisted: Callable[[], None] = lambda: None  # the stream has ended for good, and is polled no more
 
 
 def pollers_for(venue: Venue, stream: Stream, subscribers: Iterable[Subscriber], clock: Clock) -> list["Poller"]:
@@ -93,6 +95,8 @@ class Poller:
             errors = (VenueError,) if strict else (VenueError, UserError)
             await retry(self._catch_up, errors, report, waits=(_SOONEST, _LATEST / 2), clock=self._clock)
             self.connected, strict = True, False
+            for subscriber in self._subscribers:
+                subscriber.on_polled()
             if self._join_a_peer():
                 return
             await self._clock.sleep(self._poll_interval(self._clock.now()))
