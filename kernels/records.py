@@ -60,6 +60,9 @@ GATE = np.dtype(
 )
 
 
+WEEKS, FRESH_WEEKS = 200, 4  # behind the correlations, and between two estimates of them
+KEPT_WEEKS = WEEKS + FRESH_WEEKS
+
 SIZED_PORTFOLIO = np.dtype(
     [
         *((name, "i8") for name in ("time", "rounds", "sized")),  # the last round's time, and those with a position

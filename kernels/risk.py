@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from kernels.arrays import Floats
+from kernels.arrays import Floats, Integers, Records
 from kernels.jit import cpu_kernel, device_function
+from kernels.records import WEEKS
 
 YEAR = 365.25 * 86_400
 WEEK = 5  # rounds. Markets close at different hours, so the moves of one round understate their correlations
-WEEKS, FRESH_WEEKS = 200, 4  # behind the correlations, and between two estimates of them
 _FAST, _SLOW, _HALF_LIFE = 35, 1000, 60  # spans in bars, and weeks
 _CLIP = 6.0  # deviations
 
@@ -37,6 +37,16 @@ def observe(symbol: np.void, time: int, close: float) -> None:
         symbol["slow"] = smoothed(symbol["slow"], math.sqrt(symbol["variance"]), count, _SLOW)
         symbol["pace"] = smoothed(symbol["pace"], time - symbol["time"], count, _SLOW)
     symbol["time"], symbol["close"] = time, close
+
+
+@cpu_kernel
+def observe_past(symbols: Records, index: int, times: Integers, closes: Floats) -> None:
+    """Update a symbol's record with bars whose weeks are past, and which so say nothing of its correlations."""
+    symbol = symbols[index]
+    week = symbol["week"]
+    for t in range(len(times)):
+        observe(symbol, times[t], closes[t])
+    symbol["week"] = week
 
 
 @cpu_kernel

@@ -11,7 +11,8 @@ import numpy as np
 from kernels.account import whole_steps
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.jit import cpu_kernel, device_function
-from kernels.risk import FRESH_WEEKS, WEEK, YEAR, correlations, deviation, observe, smoothed
+from kernels.records import FRESH_WEEKS
+from kernels.risk import WEEK, YEAR, correlations, deviation, observe, smoothed
 
 CLOSE, SIGNAL, VALUE, TRADING, HOLD_LONG, HOLD_SHORT = range(6)
 """Of a bar: its close, the policy's signal, a lot's value, and the shares of that which a fill and a year cost."""
@@ -177,19 +178,24 @@ def _scale(weights: Floats, pull: Floats, whole: np.void, starts_round: bool, ru
     return float(min(scale, _KELLY * rules.capital if rules.horizon else rules.risk))
 
 
+def estimate(whole: np.void, weeks: Floats, matrix: Floats) -> None:
+    """Work out again the correlations that were last estimated."""
+    correlations(weeks, int(whole["rounds"]) // (WEEK * FRESH_WEEKS) * FRESH_WEEKS, matrix)
+
+
 @cpu_kernel
 def size_steps(
-    times: Integers, starts_round: Bools, bars: Floats, rules: SizingRules, state: tuple[Records, Records, Floats]
+    times: Integers, starts_round: Bools, bars: Floats, rules: SizingRules, state: tuple[Records, Records, Floats, Floats]
 ) -> tuple[Floats, Floats]:
     """Return each symbol's lots at each step, and the target's deviation over a round, in money.
 
     `bars` is (symbols, steps, [CLOSE, ..., HOLD_SHORT]), with a close of 0 where a symbol has no bar. A symbol's lots
-    change only at its own close. `state` is updated: the portfolio's record, the symbols', and the weeks' moves.
+    change only at its own close. `state` is updated: the portfolio's record, the symbols', the weeks' moves, and
+    their correlations.
     """
-    whole, symbols, weeks = state[0][0], state[1], state[2]
+    whole, symbols, weeks, matrix = state[0][0], state[1], state[2], state[3]
     lots, deviations = np.empty((len(symbols), len(times))), np.empty(len(times))
-    matrix, terms = np.empty((len(symbols), len(symbols))), np.empty((len(symbols), 4))
-    correlations(weeks, whole["rounds"] // (WEEK * FRESH_WEEKS) * FRESH_WEEKS, matrix)
+    terms = np.empty((len(symbols), 4))
     for t in range(len(times)):
         deviations[t] = rules.risk * math.sqrt(whole["pace"] / YEAR)
         if starts_round[t]:

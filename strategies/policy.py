@@ -96,6 +96,10 @@ class Policy(Protocol):
         """Return each row's expected return a bar, before costs, in deviations of one bar's return."""
         return np.empty(0)
 
+    def reads_only_rows(self, tensors: Tensors) -> bool:
+        """Say whether its forecasts need only the rows, so that those of several symbols can go in one block."""
+        return False
+
     def fine_tune(self, tensors: Tensors, block: Block, seed: int, device: "Device") -> Fit | Failure:
         """Learn from a block that these tensors traded. Only a policy with a `fine_tune_every` is asked to."""
         return Failure("this policy cannot be fine-tuned")

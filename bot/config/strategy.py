@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -13,6 +13,7 @@ from bot.config.connections import ClusterSettings
 from bot.config.jumps import Rulings
 from bot.config.risk import RiskSettings
 from bot.config.values import LocalPath, Name
+from strategies.market.conversion import RateSource
 from strategies.market.settings import MarketSettings, Symbol
 from strategies.market.zones import ZoneName
 from strategies.policy import MIN_ROWS
@@ -141,11 +142,12 @@ class StrategySettings(MarketSettings):
     model: LocalPath | None = None
     """A file from `habibot train`, to trade frozen. It brings its policy and hours."""
     history: LocalPath | None = None
-    """A file of earlier bars, which the daemon walks through. Once it has trained, only later bars are added."""
+    """A file or a folder of earlier bars, which the daemon walks through. Once it has trained, only later bars are added."""
     timezone: ZoneName = "UTC"
     """The zone of times in bar files that name none."""
     file: FileSettings = Field(default_factory=FileSettings)
     _members: tuple[MarketSettings, ...] = PrivateAttr(())
+    _rates: Mapping[str, RateSource] = PrivateAttr({})
 
     @property
     def members(self) -> tuple[MarketSettings, ...]:
@@ -156,6 +158,34 @@ class StrategySettings(MarketSettings):
         copy = self.model_copy()
         copy._members = tuple(sorted(members, key=lambda member: member.symbol))
         return copy
+
+    def with_each(self, change: Callable[[Any], Any]) -> Self:
+        """Change each member's terms."""
+        return self.with_members(map(change, self._members)) if self._members else cast(Self, change(self))
+
+    @property
+    def rates(self) -> Mapping[str, RateSource]:
+        """The symbol that converts a member's profit, for each member that needs one."""
+        return self._rates
+
+    def with_rates(self, rates: Mapping[str, RateSource]) -> Self:
+        copy = self.model_copy()
+        copy._rates = rates
+        return copy
+
+    @property
+    def traded(self) -> list[str]:
+        return sorted(self.symbols) or [self.symbol]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The symbols that features or rates draw on. Some may be traded too."""
+        return sorted({*self.policy.other_symbols, *(source.symbol for source in self.rates.values())})
+
+    @property
+    def streams(self) -> list[str]:
+        """All the symbols whose bars it needs."""
+        return sorted({*self.traded, *self.inputs})
 
     @property
     def is_portfolio(self) -> bool:

@@ -107,7 +107,8 @@ class Engine:
         """Decide on a leading run of these steps, up to the next event of a model. The caller gives the rest again.
 
         Old bars wait for a training that is due, and then None is returned. Fresh bars, just closed, never wait.
-        It is None too while the function given to `decide_with` has no answer.
+        It is None too while the function given to `decide_with` has no answer. The first step may be the last one
+        again, with the bars that came late for it.
         """
         state, lifecycle = self.state, self.lifecycle
         if lifecycle.awaits_training and not (fresh or skip_training_wait):
@@ -127,7 +128,7 @@ class Engine:
 
         model, rounds = lifecycle.model.name if lifecycle.model else None, rounds[: len(outcome.returns)]
         completed, self._completed = self._completed, None
-        evidence, untradeable = self._commit(outcome)
+        evidence, untradeable = self._commit(outcome, fresh)
         gate, e_values = self._update_gate(panel.times[rounds], evidence)
         gate &= ~untradeable
         symbols = [draft.trading for draft in outcome.drafts]
@@ -149,7 +150,7 @@ class Engine:
         while len(panel):
             block, starts_round = self._block_of(panel)
             proposals = self.portfolio.propose(block, None, self._decide) or []
-            self._commit(self.portfolio.evaluate(block, starts_round, proposals))
+            self._commit(self.portfolio.evaluate(block, starts_round, proposals), fresh=False)
             if not len(panel := panel[len(block) :]):
                 self.lifecycle.request_if_due(block.times, irrelevant=False)
 
@@ -193,14 +194,14 @@ class Engine:
 
     def reconfigure(self, strategy: StrategySettings) -> None:
         """Take reloaded settings, which may differ only in keys that change no decision."""
-        self.strategy = strategy.listed_as(self.strategy.listed).model_copy(update={"policy": self.strategy.policy})
+        changes = {key: getattr(strategy, key) for key in ("risk", "gate", "live", "training")}
+        self.strategy = self.strategy.model_copy(update=changes)
         self._take_confidence()
 
     def relist(self, strategy: StrategySettings) -> None:
-        """Take the same settings with more known of their instrument, unless the first bars have settled that."""
-        if self.market is None:
-            recent = {symbol.terms.symbol: symbol.recent for symbol in self.portfolio.symbols}
-            self.strategy, self.portfolio = strategy, Portfolio(strategy, self.state, recent)
+        """Take the same settings with more known of their instruments, where no first bars have settled that."""
+        self.strategy = strategy
+        self.portfolio.relist(strategy)
 
     def decide_with(self, decide: Decide) -> None:
         """Have this function decide, in place of the policy in this process."""
@@ -243,12 +244,12 @@ class Engine:
         monitored = self.state.relevance, block.rows if block else None, outcome.returns
         return outcome, measure_relevance(self.strategy, lifecycle.model, lifecycle.age, *monitored)
 
-    def _commit(self, outcome: Outcome) -> tuple[Floats, Bools]:
+    def _commit(self, outcome: Outcome, fresh: bool) -> tuple[Floats, Bools]:
         state = self.state
         state.since = state.since or (int(outcome.panel.times[0]), state.bars + 1)
         state.bars, state.last_bar = state.bars + len(outcome.returns), int(outcome.panel.times[-1])
         state.peak = max(state.peak, float(outcome.profit.max()))
-        return self.portfolio.commit(outcome)
+        return self.portfolio.commit(outcome, fresh)
 
     def _first_alarm(self, relevance: RelevanceSeries) -> int | None:
         """Find the first round that shows a change of the market, or that would start an early training."""

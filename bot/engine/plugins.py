@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from strategies.signals import Decision, Signals, ask
 CHECKED_DECISIONS = 200
 _SAMPLES, _SAMPLED_ROWS = 2, 64  # of each later block; a short block is quick to decide on again
 _CHECKED_TURNS = 32  # at first; then one of each block
+_POOLED_ROWS = 50_000  # up to here, one call for all symbols is quicker than one for each
 _MOST_LOTS = 1e6  # times the strategy's size
 
 
@@ -35,19 +37,23 @@ def policy_for(settings: PolicySettings, checked_decisions: int = CHECKED_DECISI
     return CheckedPolicy(settings, checked_decisions) if is_plugin(settings) else build_policy(settings)
 
 
+
+
 def decider_for(
     settings: PolicySettings, checked_decisions: int = CHECKED_DECISIONS, is_sized: bool = False
-) -> Callable[[Tensors, Block], Decision]:
-    """Return the function that decides on a block. The policy is built when it is first called."""
+) -> Callable[[Sequence[tuple[Tensors, Block]]], list[Decision]]:
+    """Return the function that decides on each symbol's block. The policy is built when it is first called."""
     built = cache(lambda: policy_for(settings, checked_decisions))
 
-    def decide(tensors: Tensors, block: Block) -> Decision:
-        policy = built()
-        return (
-            policy.decide(tensors, block)
-            if isinstance(policy, CheckedPolicy)
-            else ask(policy, settings, tensors, block, is_sized)
-        )
+    def decide(questions: Sequence[tuple[Tensors, Block]]) -> list[Decision]:
+        policy, (tensors, first), sizes = built(), questions[0], [len(block.rows) for _, block in questions]
+        if isinstance(policy, CheckedPolicy):
+            return [policy.decide(*question) for question in questions]
+        if is_sized and len(sizes) > 1 and sum(sizes) <= _POOLED_ROWS and policy.reads_only_rows(tensors):
+            rows = np.concatenate([block.rows for _, block in questions])
+            forecasts, ends = policy.forecasts(tensors, first._replace(rows=rows)), list(accumulate(sizes))
+            return [Decision(forecasts[end - size : end]) for size, end in zip(sizes, ends, strict=True)]
+        return [ask(policy, settings, *question, is_sized) for question in questions]
 
     return decide
 
@@ -57,7 +63,7 @@ def check_policy(settings: PolicySettings, tensors: Tensors, bars: Bars, market:
     if is_plugin(settings):
         bars = bars[-(settings.memory + CHECKED_DECISIONS) :]
         rows = settings.rows(bars)[-CHECKED_DECISIONS - 1 :]
-        decider_for(settings)(tensors, Block(bars, rows, market, AccountState()))
+        decider_for(settings)([(tensors, Block(bars, rows, market, AccountState()))])
 
 
 class _WatchedAccount:

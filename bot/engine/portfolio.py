@@ -1,6 +1,7 @@
 """Runs a strategy's symbols together: their signals become positions, and their profits one return a round."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from kernels.arrays import Bools, Floats
 from kernels.sizing import sum_rounds
 from strategies.market.bars import NO_BARS, Bars
 from strategies.model import Model
+from strategies.portfolio.account import Trading
 from strategies.portfolio.panel import Panel
 from strategies.portfolio.sizer import Sizer
 from strategies.portfolio.sizer_state import SizerState
@@ -44,9 +46,18 @@ class Portfolio:
             )
             for terms in strategy.members
         ]
+        names = [terms.symbol for terms in strategy.members]
+        removed = state.symbols.keys() - names
+        self._removed_profit = sum(state.symbols[name].account.profit for name in sorted(removed))
         if strategy.sizer:
-            horizon = strategy.policy.horizon_bars if strategy.policy.gives_forecasts else 0
-            self._sizer = Sizer(strategy.sizer, strategy.members, horizon)
+            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy)
+            state.sizer = state.sizer and state.sizer.for_symbols(names)
+
+    def relist(self, strategy: StrategySettings) -> None:
+        for symbol, terms in zip(self.symbols, strategy.members, strict=True):
+            symbol.terms = symbol.terms if symbol.market else terms
+        if strategy.sizer:
+            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy)
 
     def leading_steps(self, panel: Panel) -> int:
         """Count the steps before any symbol has its lookback."""
@@ -57,13 +68,26 @@ class Portfolio:
         return int(panel.times.searchsorted(min(ready))) if ready else len(panel)
 
     def propose(self, panel: Panel, model: Model | None, decide: Decide) -> list[Proposal] | None:
-        proposals = []
+        """Ask the policy about these steps. Returns None while `decide` has no answer."""
+        tensors = [model.tensors_for(symbol) if model else None for symbol in panel.symbols]
+        proposals = list(map(SymbolEngine.propose, self.symbols, panel.bars, (each is not None for each in tensors)))
+        questions = [(own, each.block) for own, each in zip(tensors, proposals, strict=True) if each.block]
+        if (decisions := decide(questions) if questions else []) is None:  # type: ignore[arg-type]
+            return None
+        answers = iter(decisions)
+        return [Proposal(*each[:3], next(answers)) if each.block else each for each in proposals]
+
+    def hold_through(self, panel: Panel) -> list[Trading]:
+        """Take bars whose steps are past. They are learned from and booked, but nothing is decided on them."""
+        state, tradings = self._state, []
         for symbol, bars in zip(self.symbols, panel.bars, strict=True):
-            tensors = model.tensors_for(symbol.terms.symbol) if model else None
-            if (proposal := symbol.propose(bars, tensors, decide)) is None:
-                return None
-            proposals.append(proposal)
-        return proposals
+            gains = symbol.gains(draft := symbol.keep(symbol.propose(bars, has_model=False)))
+            state.open_round.gain += float(gains.sum())
+            state.open_round.counted += float(np.nansum(symbol.commit(draft, fresh=False).evidence(gains)))
+            tradings.append(draft.trading)
+        if self._sizer:
+            state.sizer = self._sizer.observe(state.sizer, panel)
+        return tradings
 
     def evaluate(self, panel: Panel, starts_round: Bools, proposals: Sequence[Proposal]) -> Outcome:
         """Size and trade the proposals, and measure the returns, without changing the state."""
@@ -82,7 +106,7 @@ class Portfolio:
             profit = drafts[0].trading.profit
             return Outcome(panel, starts_round, drafts, sizer, gains, profit, gains[0] / risks, risks, carried, signals)
         before = [symbol.state.account.profit for symbol in symbols]
-        profit = _held_over(panel, before, [draft.trading.profit for draft in drafts])
+        profit = _held_over(panel, before, [draft.trading.profit for draft in drafts]) + self._removed_profit
         made, gain = sum_rounds(_by_step(panel, gains), starts_round, float(carried.gain))
         deviations, deviation = sum_rounds(risks, starts_round, float(carried.deviation))
         deviations[deviations == 0] = np.inf  # nothing could be traded yet
@@ -90,7 +114,7 @@ class Portfolio:
         series = gains, profit, made / deviations, deviations
         return Outcome(panel, starts_round, drafts, sizer, *series, open_round, signals)
 
-    def commit(self, outcome: Outcome) -> tuple[Floats, Bools]:
+    def commit(self, outcome: Outcome, fresh: bool) -> tuple[Floats, Bools]:
         """Take on an outcome. Returns what counts as evidence of its returns, and where prices are not to be believed.
 
         One symbol's doubtful bar counts for nothing. Among several, only that symbol's profit is left out, unless
@@ -98,7 +122,7 @@ class Portfolio:
         """
         state, panel, starts_round = self._state, outcome.panel, outcome.starts_round
         before = [_vote(symbol) for symbol in self.symbols]
-        doubts = list(map(SymbolEngine.commit, self.symbols, outcome.drafts))
+        doubts = list(map(SymbolEngine.commit, self.symbols, outcome.drafts, repeat(fresh)))
         carried, state.open_round, state.sizer = state.open_round, outcome.open_round, outcome.sizer
         if len(doubts) == 1 and len(outcome.gains[0]):
             return doubts[0].evidence(outcome.returns), doubts[0].untradeable

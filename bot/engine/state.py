@@ -118,6 +118,9 @@ class FirstBars(Stored):
 
 
 class SymbolState(Stored):
+    last_bar: int | None = None  # the opening time of the last one that the engine has taken
+    fresh: bool = False  # that bar was decided on soon after its close
+    ended: bool = False  # the symbol was delisted or removed, and its position is closed
     first_bars: FirstBars | None = None
     account: AccountState = Field(default_factory=AccountState)
     policy_account: AccountState | None = None  # in the policy's own lots, where it looks at one and they are scaled
@@ -180,6 +183,10 @@ class EngineState(Stored):
             return None
         bars = self.gate.bars_to_open
         return bars and bars * (self.last_bar - self.since[0]) / (self.bars - self.since[1])
+
+    @property
+    def profit(self) -> float:
+        return sum(symbol.account.profit for symbol in self.symbols.values())
 
     @property
     def sole(self) -> SymbolState:

@@ -1,6 +1,6 @@
 """Runs one symbol of a strategy: its recent bars, the policy's decisions on them, and its part of the account."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,11 @@ from strategies.portfolio.account import Trading, close_out, simulate
 from strategies.portfolio.account_state import AccountState, TargetState
 from strategies.signals import Decision, as_targets, intended_lots
 
-Decide = Callable[[Tensors, Block], Decision | None]
+Question = tuple[Tensors, Block]
+Decide = Callable[[Sequence[Question]], list[Decision] | None]
+"""Asks the policy about each symbol's block. It gives None while it has no answer."""
 NO_TRADING = Trading(np.empty(0, TRADE), np.empty(0, FILL), np.empty(0, TARGET), *np.empty((3, 0)))
+_NO_DOUBTS = Doubts(np.empty(0, int), np.empty(0, np.bool_), np.empty(0, np.bool_))
 
 
 class Proposal(NamedTuple):
@@ -64,15 +67,15 @@ class SymbolEngine:
     def policy_account(self) -> AccountState:
         return self.state.policy_account or self.state.account
 
-    def propose(self, bars: Bars, tensors: Tensors | None, decide: Decide) -> Proposal | None:
-        """Ask the policy about these bars. Returns None while `decide` has no answer."""
+    def propose(self, bars: Bars, has_model: bool) -> Proposal:
+        """Prepare these bars for the policy's decision."""
         history, count = joined(self.recent, bars), max(len(bars) - self.missing, 0)
         if count and self.market is None:
             self.market = Market.observe(self.terms, history[: self._lookback])
-        if not (count and self.market) or tensors is None:
+        if not (count and self.market) or not has_model:
             return Proposal(history, count)
         block = Block(history, self._policy.rows(history, count), self.market, self.policy_account)
-        return (decision := decide(tensors, block)) and Proposal(history, count, block, decision)
+        return Proposal(history, count, block)
 
     def signals(self, proposal: Proposal) -> tuple[Floats, AccountState | None]:
         """Return what the sizer needs: forecasts, or else the policy's own positions as shares of a full one."""
@@ -97,6 +100,13 @@ class SymbolEngine:
         scales &= not (proposal.decision and proposal.decision.is_literal)
         return Draft(proposal.history, *self._trade(self.state.account, proposal, targets, scales), own)
 
+    def keep(self, proposal: Proposal) -> Draft:
+        """Hold the position through bars that came too late for a decision."""
+        targets, own = np.zeros(proposal.count, TARGET), self.state.policy_account
+        targets["keep"] = True
+        own = own and self._trade(own, proposal, targets)[1]
+        return Draft(proposal.history, *self._trade(self.state.account, proposal, targets), own)
+
     def gains(self, draft: Draft) -> Floats:
         """Return the profit that each traded bar made."""
         profit = draft.trading.profit
@@ -108,15 +118,18 @@ class SymbolEngine:
             return np.empty(0)
         return self.market.pnl_volatility(draft.history[-len(sizes) - RISK_BARS :]) * (sizes / self.market.lots)
 
-    def commit(self, draft: Draft) -> Doubts:
+    def commit(self, draft: Draft, fresh: bool) -> Doubts:
         """Take on a draft, and return the doubts about the prices of its traded bars."""
         state, market, count = self.state, self.market, len(draft.trading.profit)
-        bars, self.recent = plain(draft.history[len(self.recent) :]), _tail(draft.history, self._memory - 1)
-        state.account, state.policy_account = draft.account, draft.policy_account
+        if not len(bars := plain(draft.history[len(self.recent) :])):
+            return _NO_DOUBTS
+        self.recent = _tail(draft.history, self._memory - 1)
+        last = {"last_bar": int(bars["time"][-1]), "fresh": fresh, "ended": False}
+        vars(state).update(last, account=draft.account, policy_account=draft.policy_account)
         if leading := len(bars) - count:
             watch_prices(state.prices, bars[:leading], 0)
         if not (count and market):
-            return Doubts(np.empty(0, int), np.empty(0, np.bool_), np.empty(0, np.bool_))
+            return _NO_DOUBTS
         if state.first_bars is None:
             state.first_bars = FirstBars(point=market.seen_point, price=market.first_price, rate=market.first_rate)
         return watch_prices(state.prices, bars[leading:], market.round_trip(bars[leading:]) / 2)
@@ -125,11 +138,17 @@ class SymbolEngine:
         """Close the position at its last close, and return that trade and its fill."""
         return close_out(self.state.account, self.market, self.recent[-1:]) if self.market else NO_TRADING[:2]
 
-    def resize(self) -> Records:
+    def end(self) -> tuple[Records, Records]:
+        """Finish a symbol that is delisted or removed. Should it come back, it starts flat."""
+        closed, state = self.finish(), self.state
+        state.account.target, state.policy_account, state.ended = TargetState(), None, True
+        return closed
+
+    def resize(self) -> tuple[Records, Records]:
         """Take a changed size: close the position at the last close, and open it anew at the next open."""
         state, market = self.state, self.market
         if market is None or self._is_sized:  # the sizer moves to its new lots by itself
-            return NO_TRADING.trades
+            return NO_TRADING[:2]
         account, close = state.account, float(self.recent["close"][-1])
         held, target = account.position, account.target
         if target.keep and held.lots:
@@ -137,13 +156,13 @@ class SymbolEngine:
             target = TargetState(lots=held.lots, stop=stop, take=take)
         side, account.size = float(np.sign(target.lots)), market.lots_at(close)
         account.target = target.model_copy(update={"lots": side * account.size})
-        trades = self.finish()[0]
-        trades["reason"] = SIGNAL
+        trades, fills = self.finish()
+        trades["reason"] = fills["reason"] = SIGNAL
         if state.policy_account:
             state.policy_account = account.model_copy(
                 update={"target": target.model_copy(update={"lots": side * market.lots})}
             )
-        return trades
+        return trades, fills
 
     def _targets(self, proposal: Proposal) -> Records:
         if proposal.block is None or proposal.decision is None:
@@ -161,5 +180,6 @@ class SymbolEngine:
 
 
 def _tail(bars: Bars, count: int) -> Bars:
-    """Copy the last bars, as bytes: NumPy copies records field by field."""
-    return bars[-count:].view(np.uint8).copy().view(bars.dtype)
+    """Return the last bars, without keeping many more alive. A copy is of bytes: NumPy copies records by field."""
+    is_most = isinstance(bars.base, np.ndarray) and bars.base.nbytes <= (count + 8) * bars.itemsize
+    return bars[-count:] if is_most else bars[-count:].view(np.uint8).copy().view(bars.dtype)

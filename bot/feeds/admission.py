@@ -4,13 +4,14 @@ from collections import deque
 
 import structlog
 
-from bot.config.jumps import ruling
+from bot.config.jumps import Rulings, ruling
 from bot.config.strategy import StrategySettings
 from bot.feeds.messages import BarMessage, SkippedMessageError
 from bot.store.journal import Journal
-from strategies.market.bars import clock_slack, iso, min_gap
+from strategies.market.bars import Bars, clock_slack, iso, min_gap
 from strategies.market.hours import is_weekend
 from strategies.market.screening import PERIOD, Bar, Jump, find_jump, is_back, is_filler, is_glitch
+from strategies.market.settings import MarketSettings
 from strategies.settings import duration_text
 
 _UNUSABLE = "malformed", "oversized", "future", "out_of_order"  # to send such a message again would not help
@@ -19,16 +20,17 @@ _MAY_BE = {"move": "a bad tick", "split": "a split", "unit": "in another unit"}
 
 
 class Admission:
-    """Screens one strategy's feed. The bars that it holds are in the journal, so a restart loses none."""
+    """Screens one symbol's feed for a strategy."""
 
-    def __init__(self, name: str, strategy: StrategySettings, journal: Journal) -> None:
-        self._name, self._strategy, self._journal = name, strategy, journal
-        self._log = structlog.get_logger(strategy=name)
-        last = journal.last_received(name)
-        self._believed: deque[Bar] = deque(journal.bars_until(name, last, PERIOD + 1).tolist(), PERIOD + 1)
-        held = [BarMessage(bar, True, None, point, fresh=fresh) for bar, point, fresh in journal.held_bars(name)]
+    def __init__(
+        self, name: str, terms: MarketSettings, jumps: Rulings, earlier: Bars, last: int | None, held: list[BarMessage]
+    ) -> None:
+        """Go on after the `earlier` bars, of which `last` is the last one's time, and with those that were `held`."""
+        self._terms, self._jumps = terms, jumps
+        self._log = structlog.get_logger(strategy=name, symbol=terms.symbol)
+        self._believed: deque[Bar] = deque(earlier.tolist(), PERIOD + 1)
         # A history file may have passed them since.
-        self.held = [each for each in held if last is None or each.time >= last + min_gap(strategy.timeframe)]
+        self.held = [each for each in held if last is None or each.time >= last + min_gap(terms.timeframe)]
         self.last_seen: int | None = self.held[-1].time if self.held else last  # taken, held or dropped
         self.trouble: str | None = None  # why the latest message was not taken
         self._unusable: list[str] = []  # the faults of such messages, since the last bar
@@ -53,10 +55,6 @@ class Admission:
         if skip.reason != "repeated":
             self.trouble = f"{skip.reason}: {skip}"
 
-    def save(self) -> None:
-        with self._journal.transaction():
-            self._journal.hold_bars(self._name, [(each.bar, each.point, each.fresh) for each in self.held])
-
     def _amend(self, message: BarMessage) -> bool:
         """Put a message in the place of the held bar that it corrects or confirms, if there is one."""
         for row, held in enumerate(self.held):
@@ -68,7 +66,7 @@ class Admission:
 
     def _require_next(self, message: BarMessage, now: float) -> None:
         """Check a bar's time. A bar that it names as `previous` is not waited for, if that came and was unusable."""
-        timeframe, last, previous = self._strategy.timeframe, self.last_seen, message.previous
+        timeframe, last, previous = self._terms.timeframe, self.last_seen, message.previous
         try:
             require_next_bar(message, last, timeframe, now)
         except SkippedMessageError as skip:
@@ -87,7 +85,7 @@ class Admission:
         earlier = [self.held[-1].bar] if self.held else self._believed
         if not earlier or bar[4] != earlier[-1][4] or len({each[4] for each in self._believed}) < 2:
             return False
-        if bar[2] == bar[3] and self._strategy.contract.kind == "forex" and is_weekend(bar[0]):
+        if bar[2] == bar[3] and self._terms.contract.kind == "forex" and is_weekend(bar[0]):
             return True  # whatever volume it claims
         return bool(is_filler(bar, earlier[-1], any(each[2] > each[3] or each[5] for each in self._believed)))
 
@@ -112,7 +110,7 @@ class Admission:
     def _count_bad(self, jump: Jump) -> int | None:
         """Count the held bars to drop for this jump: 0 if it is real, and None while that cannot be told."""
         bar, *later = (each.bar for each in self.held)
-        if (word := ruling(self._strategy.file.jumps, bar[0], or_all=False)) in ("real", "drop"):
+        if (word := ruling(self._jumps, bar[0], or_all=False)) in ("real", "drop"):
             return int(word == "drop")
         if later and is_glitch(jump, bar, later[0]):
             return 1

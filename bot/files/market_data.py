@@ -13,7 +13,8 @@ from strategies.features.links import as_of, with_links
 from strategies.market.bars import Bars, with_columns
 from strategies.market.conversion import RateSource
 from strategies.market.market import RATE
-from strategies.portfolio.panel import Panel
+from strategies.portfolio.panel import Panel, Series
+from bot.engine.inputs import lined_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,6 @@ class MarketData:
     strategy: StrategySettings
     files: Mapping[str, BarFile]  # by symbol: the members', and those that only give a rate or an input
     paths: Sequence[Path]  # all that was read
-    rates: Mapping[str, RateSource] = field(default_factory=dict)  # for each member whose profit is converted
     assumed: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
@@ -39,17 +39,7 @@ class MarketData:
         bars |= {member.symbol: self.files[member.symbol].charged(member) for member in members}
         if end is not None:
             bars = {symbol: each[: each["time"].searchsorted(end)] for symbol, each in bars.items()}
-        known = Panel.of(bars, timeframe)
-        steps = dict(zip(known.symbols, known.steps, strict=True))
-
-        def converted(symbol: str) -> Bars:
-            if (source := self.rates.get(symbol)) is None:
-                return bars[symbol]
-            closes = as_of(steps[symbol], steps[source.symbol], bars[source.symbol]["close"])
-            wider = with_columns(bars[symbol], {RATE: 1 / closes if source.inverse else closes})
-            return wider[np.isnan(closes).sum() :]
-
-        if not self.rates and len(members) == len(bars):
-            return with_links(known, self.strategy.policy)
-        traded = Panel.of({member.symbol: converted(member.symbol) for member in members}, timeframe)
-        return with_links(traded, self.strategy.policy, known)
+        if not self.strategy.inputs:
+            return Panel.of({member.symbol: bars[member.symbol] for member in members}, timeframe)
+        known = {symbol: Series.of(own, timeframe) for symbol, own in bars.items()}
+        return lined_up(self.strategy, {member.symbol: known[member.symbol] for member in members}, known)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from bot.config.load import validated
 from bot.config.strategy import StrategySettings
@@ -10,15 +12,23 @@ from bot.errors import UserError
 from bot.files.instruments import NO_ROW, InstrumentRow
 from bot.text import listing, printable
 from strategies.market.conversion import RateSource, as_dollars, common_currency, has_sure_quote, rate_source
-from strategies.market.instrument import usual_capital
+from strategies.market.instrument import Instrument, usual_capital
 from strategies.market.settings import MarketSettings
 from strategies.settings import merged
+
+
+class _Listed(MarketSettings):
+    """A symbol whose currencies the venue states, so that a guess from its name must not refuse it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        return self
 
 
 class Members:
     """Holds the terms of the `traded` symbols as far as they are known before any bars are read.
 
-    `at_hand` are all the symbols that have a file, and may so give a rate.
+    `at_hand` are all the symbols that have a file, and may so give a rate. `listed` is what a venue says of them.
     """
 
     def __init__(
@@ -28,7 +38,9 @@ class Members:
         rows: Mapping[str, InstrumentRow],
         traded: Sequence[str],
         at_hand: Sequence[str],
+        listed: Mapping[str, Instrument] = {},
     ) -> None:
+        self._listed = listed
         self._keys, self._rows, self._traded, self._at_hand = keys, rows, traded, at_hand
         self._sizing = provisional.sizing
         self._terms: dict[str, MarketSettings] = {}
@@ -55,11 +67,12 @@ class Members:
         if len(self._traded) == 1:
             symbol = self._traded[0]
             keys = merged(self._row(symbol).over(keys) | shared | {"symbol": symbol}, self._conversion(symbol))
-            return validated(StrategySettings, keys, lambda _: "").with_point(points[symbol])
+            strategy = validated(StrategySettings, keys, lambda _: "").listed_as(self._listed.get(symbol))
+            return strategy.with_point(points.get(symbol)).with_rates(self.rates)
         keys |= {"symbols": self._traded} | shared | self._sizing_keys()
         own = ("instrument", "costs", "hours", "lots")
-        return validated(StrategySettings, keys, lambda _: "").with_members(
-            self._validated(symbol, shared | self._conversion(symbol), own).with_point(points[symbol])
+        return validated(StrategySettings, keys, lambda _: "").with_rates(self.rates).with_members(
+            self._validated(symbol, shared | self._conversion(symbol), own).with_point(points.get(symbol))
             for symbol in self._traded
         )
 
@@ -82,7 +95,9 @@ class Members:
     def _validated(self, symbol: str, over: Mapping[str, Any], own: Sequence[str]) -> MarketSettings:
         keys = {key: value for key, value in self._row(symbol).over(self._keys).items() if key in own}
         place = ": ".join(filter(None, (self._row(symbol).place, printable(symbol))))
-        return validated(MarketSettings, merged(keys, over) | {"symbol": symbol}, lambda _: place)
+        listed = self._listed.get(symbol)
+        terms = validated(_Listed if listed else MarketSettings, merged(keys, over) | {"symbol": symbol}, lambda _: place)
+        return terms.listed_as(listed) if listed else terms
 
     def _sizing_keys(self) -> dict[str, Any]:
         """Turn sizing by risk off where the rows give lots. One account cannot have both."""

@@ -59,7 +59,7 @@ def read_portfolio(
     timeframe = _common_timeframe({files[symbol][0].name: file for symbol, file in bars.items()})
     strategy = members.strategy(timeframe, {symbol: file.spreads.point for symbol, file in bars.items()})
     paths = [files[symbol][0] for symbol in wanted]
-    return MarketData(strategy, bars, paths, members.rates, members.assumed, list(_rate_notes(members, bars)))
+    return MarketData(strategy, bars, paths, members.assumed, list(_rate_notes(members, bars)))
 
 
 def _require_one_file(files: Mapping[str, Sequence[Path]], symbols: Sequence[str]) -> None:

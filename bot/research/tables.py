@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bot.engine.trade import Trade, csv_lines, trades_of
+from bot.engine import trade
+from bot.engine.trade import Trade, basket_lines, csv_lines, trades_of
 from bot.research.backtest import Backtest
 from bot.text import csv_line
 from kernels.arrays import Integers, Records
@@ -37,15 +38,14 @@ def trade_list(result: Backtest) -> list[Trade] | list[SymbolTrade]:
     trades = trades_of(records)
     if len(result.symbols) == 1:
         return trades
-    return [SymbolTrade(*trade, result.symbols[owner].name) for trade, owner in zip(trades, owners, strict=True)]
+    return [SymbolTrade(*each, result.symbols[owner].name) for each, owner in zip(trades, owners, strict=True)]
 
 
 def trade_lines(result: Backtest) -> Iterator[str]:
     records, owners = _joined([symbol.trades for symbol in result.symbols], "close_time")
-    lines = csv_lines(trades_of(records))
     if len(result.symbols) == 1:
-        return lines
-    return map("{},{}".format, ["symbol", *_cells(result)[owners]], lines)
+        return csv_lines(trades_of(records))
+    return basket_lines([(result.panel.symbols[owner], each) for owner, each in zip(owners, trades_of(records), strict=True)])
 
 
 def trade_columns(result: Backtest) -> Columns:
@@ -61,27 +61,23 @@ def trade_columns(result: Backtest) -> Columns:
     }
 
 
-def fill_columns(result: Backtest) -> Columns:
-    return _fill_columns(result, np.array(result.panel.symbols, object))
+
+
 
 
 def fill_lines(result: Backtest) -> Iterator[str]:
-    """Yield the fills as CSV, with 15 digits: enough to recompute equity, and too few to show a float's noise."""
-    columns = _fill_columns(result, _cells(result))
-    columns["time"] = np.datetime_as_string(columns["time"].astype("datetime64[s]"), timezone="UTC")
-    yield csv_line(columns)
-    yield from map("{},{},{:.15g},{:.15g},{:.15g},{}\n".format, *(column.tolist() for column in columns.values()))
+    return trade.fill_lines(zip(*(column.tolist() for column in fill_columns(result).values()), strict=True))
 
 
 def contract_sizes(result: Backtest) -> NDArray[np.float64]:
     return np.array([member.contract.contract_size for member in result.strategy.members], np.float64)
 
 
-def _fill_columns(result: Backtest, names: NDArray[Any]) -> Columns:
+def fill_columns(result: Backtest) -> Columns:
     fills, owners = _joined([symbol.fills for symbol in result.symbols], "time")
     return {
         "time": fills["time"],
-        "symbol": names[owners],
+        "symbol": np.array(result.panel.symbols, object)[owners],
         "units": fills["lots"] * contract_sizes(result)[owners],
         "price": fills["price"],
         "cost": fills["commission"],
@@ -96,5 +92,3 @@ def _joined(parts: Sequence[Records], time: str) -> tuple[Records, Integers]:
     return records[order], np.arange(len(parts)).repeat([len(part) for part in parts])[order]
 
 
-def _cells(result: Backtest) -> NDArray[Any]:
-    return np.array([csv_line([symbol]).removesuffix("\n") for symbol in result.panel.symbols], object)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -91,6 +91,11 @@ class Database:
     def value(self, query: str, *parameters: object) -> Any:
         row = self.db.execute(query, parameters).fetchone()
         return row and row[0]
+
+    def _insert(self, table: str, name: str, rows: Iterable[tuple[Any, ...]], columns: int) -> None:
+        """Insert rows of a strategy, each of so many further columns."""
+        if rows:
+            self.db.executemany(f"INSERT INTO {table} VALUES (?{', ?' * columns})", ((name, *row) for row in rows))
 
 
 def dump(state: Stored) -> str:

@@ -1,4 +1,4 @@
-"""Stores each strategy's bars, decisions, virtual trades, trainings and engine state."""
+"""Stores each strategy's decisions, virtual trades and fills, trainings and engine state."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,15 +8,14 @@ import numpy as np
 
 from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState, TrainingRun
-from bot.engine.trade import Trade
-from bot.store.database import Database, dump
+from bot.engine.trade import Trade, VirtualFill, fills_of, trades_of
+from bot.store.bars import BarTables
+from bot.store.database import dump
+from strategies.market.settings import MarketSettings
 from bot.store.identity import Identity
 from kernels.arrays import Bools, Records
 from strategies.market.bars import BAR, COLUMNS, Bars
 
-_BAR_COLUMNS = ", ".join(COLUMNS)
-_EARLIEST = -(2**62)
-HeldBar = tuple[tuple[Any, ...], float | None, bool]  # its columns, its spread's point, and whether it came fresh
 
 
 class StrategyRow(NamedTuple):
@@ -38,12 +37,9 @@ class TrainingRow(NamedTuple):
     refused: bool
 
 
-def split_fresh_flags(rows: list[tuple[Any, ...]]) -> tuple[Bars, Bools]:
-    """Split rows of a bar's columns and a flag into the bars, and which of them were fresh."""
-    return np.array([row[:-1] for row in rows], BAR), np.array([row[-1] for row in rows], np.bool_)
 
 
-class Journal(Database):
+class Journal(BarTables):
     def strategy(self, name: str) -> StrategyRow | None:
         query = "SELECT identity, device, live, paused, failure FROM strategies WHERE name = ?"
         row = self.db.execute(query, (name,)).fetchone()
@@ -71,7 +67,7 @@ class Journal(Database):
         archive = next(each for each in names if self.strategy(each) is None)
         copy = "INSERT INTO strategies SELECT ?, identity, device, 0, 0, NULL, 1 FROM strategies WHERE name = ?"
         self.db.execute(copy, (archive, name))
-        for table in ("trades", "trainings"):
+        for table in ("trades", "virtual_fills", "trainings"):
             self.db.execute(f"UPDATE {table} SET strategy = ? WHERE strategy = ?", (archive, name))
         self.db.execute("DELETE FROM decisions WHERE strategy = ?", (name,))
         self.db.execute("UPDATE bars SET fresh = 0 WHERE strategy = ?", (name,))
@@ -91,80 +87,45 @@ class Journal(Database):
         with self.transaction(durable=True):
             return [each for (each,) in self.db.execute(query, (paused, name))]
 
-    def add_bars(self, name: str, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Store bars. Each row is a bar's columns, and then whether it was fresh."""
-        self._insert("bars", name, rows, columns=8)
+    def add_decisions(self, name: str, model: str, decided: Iterable[tuple[str, Bars, Records]]) -> None:
+        """Store each symbol's targets, which are those of its last bars."""
+        rows = (
+            (time, symbol, model, *target)
+            for symbol, bars, targets in decided
+            for time, target in zip(bars["time"][len(bars) - len(targets) :].tolist(), targets.tolist(), strict=True)
+        )
+        self._insert("decisions", name, rows, columns=7)
 
-    def set_spreads(self, name: str, bars: Bars) -> None:
-        rows = ((spread, name, time) for time, spread in bars[["time", "spread"]].tolist())
-        self.db.executemany("UPDATE bars SET spread = ? WHERE strategy = ? AND time = ?", rows)
-
-    def correct_migrated_point(self, name: str, point: float | None) -> None:
-        """Convert the bars that a migration found in points again, in the point that only the config knows."""
-        query = "SELECT point, until FROM migrated_points WHERE strategy = ?"
-        if migrated := self.db.execute(query, (name,)).fetchone():
-            with self.transaction():
-                if point and abs(point / migrated[0] - 1) > 1e-9:
-                    query = "UPDATE bars SET spread = spread * ? WHERE strategy = ? AND time <= ?"
-                    self.db.execute(query, (point / migrated[0], name, migrated[1]))
-                self.db.execute("DELETE FROM migrated_points WHERE strategy = ?", (name,))
-
-    def hold_bars(self, name: str, held: Iterable[HeldBar]) -> None:
-        """Replace the bars that a strategy's feed holds in doubt."""
-        self.db.execute("DELETE FROM held_bars WHERE strategy = ?", (name,))
-        self._insert("held_bars", name, ((*bar, point, fresh) for bar, point, fresh in held), columns=9)
-
-    def held_bars(self, name: str) -> list[HeldBar]:
-        rows = self.db.execute("SELECT * FROM held_bars WHERE strategy = ? ORDER BY time", (name,))
-        return [(row[1:-2], row[-2], bool(row[-1])) for row in rows]
-
-    def last_received(self, name: str) -> int | None:
-        time: int | None = self.value("SELECT max(time) FROM bars WHERE strategy = ?", name)
-        return time
-
-    def bars_after(self, name: str, time: int | None, count: int) -> tuple[Bars, Bools]:
-        """Return the next bars, and which of them were fresh."""
-        query = f"SELECT {_BAR_COLUMNS}, fresh FROM bars WHERE strategy = ? AND time > ? ORDER BY time LIMIT ?"
-        return split_fresh_flags(self.db.execute(query, (name, _EARLIEST if time is None else time, count)).fetchall())
-
-    def bars_until(self, name: str, time: int | None, count: int) -> Bars:
-        """Return the last bars up to and including this one."""
-        query = f"SELECT {_BAR_COLUMNS} FROM bars WHERE strategy = ? AND time <= ? ORDER BY time DESC LIMIT ?"
-        return np.fromiter(self.db.execute(query, (name, time, count)), BAR)[::-1].copy()
-
-    def time_before(self, name: str, time: int | None, count: int) -> int | None:
-        """Return the time of the first of the `count` bars that end with this one; None if there are fewer."""
-        query = "SELECT time FROM bars WHERE strategy = ? AND time <= ? ORDER BY time DESC LIMIT 1 OFFSET ?"
-        first: int | None = self.value(query, name, time, count - 1)
-        return first
-
-    def drop_some_before(self, name: str, time: int) -> bool:
-        """Delete a few old bars with their decisions. Returns False when there are no more."""
-        query = "SELECT max(time) FROM (SELECT time FROM bars WHERE strategy = ? AND time < ? ORDER BY time LIMIT 500)"
-        if (last := self.value(query, name, time)) is not None:
-            with self.transaction():
-                for table in ("bars", "decisions"):
-                    self.db.execute(f"DELETE FROM {table} WHERE strategy = ? AND time <= ?", (name, last))
-        return last is not None
-
-    def add_decisions(self, name: str, model: str, bars: Bars, targets: Records) -> None:
-        rows = ((time, model, *target) for time, target in zip(bars["time"].tolist(), targets.tolist(), strict=True))
-        self._insert("decisions", name, rows, columns=6)
-
-    def add_trades(self, name: str, trades: Iterable[Trade]) -> None:
-        self._insert("trades", name, trades, columns=7)
+    def add_trading(self, name: str, traded: Iterable[tuple[MarketSettings, Records, Records]]) -> None:
+        """Store each symbol's virtual trades and fills."""
+        trades, fills = [], []
+        for terms, closed, filled in traded:
+            if len(filled):
+                trades += [(*trade, terms.symbol) for trade in trades_of(closed)]
+                fills += fills_of(terms, filled)
+        self._insert("trades", name, trades, columns=8)
+        self._insert("virtual_fills", name, fills, columns=6)
 
     def trades(self, name: str) -> Iterator[Trade]:
-        rows = self.db.execute("SELECT * FROM trades WHERE strategy = ? ORDER BY open_time", (name,))
-        return (Trade(*row[1:]) for row in rows)
+        return (trade for _, trade in self.symbol_trades(name))
 
-    def trade_opened_at(self, name: str, time: int) -> Trade | None:
-        row = self.db.execute("SELECT * FROM trades WHERE strategy = ? AND open_time = ?", (name, time)).fetchone()
-        return row and Trade(*row[1:])
+    def symbol_trades(self, name: str) -> Iterator[tuple[str, Trade]]:
+        """Yield the closed virtual trades with their symbols, in the order in which they closed."""
+        rows = self.db.execute("SELECT * FROM trades WHERE strategy = ? ORDER BY close_time, symbol, open_time", (name,))
+        return ((row[-1], Trade(*row[1:-1])) for row in rows)
+
+    def trade_opened_at(self, name: str, symbol: str, time: int) -> Trade | None:
+        query = "SELECT * FROM trades WHERE strategy = ? AND open_time = ? AND symbol = ?"
+        row = self.db.execute(query, (name, time, symbol)).fetchone()
+        return row and Trade(*row[1:-1])
+
+    def virtual_fills(self, name: str) -> Iterator[VirtualFill]:
+        rows = self.db.execute("SELECT * FROM virtual_fills WHERE strategy = ? ORDER BY time, symbol, rowid", (name,))
+        return (VirtualFill(*row[1:]) for row in rows)
 
     def add_training(self, name: str, run: TrainingRun, took_effect: int) -> None:
         row = took_effect, run.last_bar, run.reason, run.model, run.failure, run.refused
-        self._insert("trainings", name, [row], columns=6)
+        self.db.execute("REPLACE INTO trainings VALUES (?, ?, ?, ?, ?, ?, ?)", (name, *row))
 
     def trainings(self, name: str) -> list[TrainingRow]:
         rows = self.db.execute("SELECT * FROM trainings WHERE strategy = ? ORDER BY took_effect", (name,))
@@ -184,5 +145,3 @@ class Journal(Database):
             models |= {model for (model,) in self.db.execute(query, (name, kept))}
         return set(filter(None, models))
 
-    def _insert(self, table: str, name: str, rows: Iterable[tuple[Any, ...]], columns: int) -> None:
-        self.db.executemany(f"INSERT INTO {table} VALUES (?{', ?' * columns})", ((name, *row) for row in rows))

@@ -48,6 +48,9 @@ class Habi(Policy):
         moves: Floats = leanings(tensors, block.rows) * block.usual_move(STOP_PERIOD) / weights
         return moves / np.where(usual > 0, usual, np.inf)
 
+    def reads_only_rows(self, tensors: Tensors) -> bool:
+        return "blend" in tensors
+
     def fit_windows(
         self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device
     ) -> Iterator[Fit | Failure]:

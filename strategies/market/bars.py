@@ -5,6 +5,7 @@ Further columns may follow, such as `funding`. Each is a number that is known at
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,9 +25,15 @@ def further_columns(bars: Bars) -> tuple[str, ...]:
     return (bars.dtype.names or ())[len(COLUMNS) :]
 
 
+@cache
+def layout(further: tuple[str, ...]) -> np.dtype[np.void]:
+    """Return the type of bars that have these further columns."""
+    return np.dtype([*BAR.descr, *((name, "f8") for name in further)]) if further else BAR
+
+
 def with_columns(bars: Bars, columns: Mapping[str, Floats]) -> Bars:
     """Return a copy of the bars with these further columns after those that they have."""
-    wider = np.empty(len(bars), [*bars.dtype.descr, *((name, "f8") for name in columns)])
+    wider = np.empty(len(bars), layout((*further_columns(bars), *columns)))
     wider.getfield(bars.dtype)[:] = bars
     for name, values in columns.items():
         wider[name] = values
@@ -38,11 +45,21 @@ def plain(bars: Bars) -> Bars:
     return np.ascontiguousarray(bars if bars.dtype == BAR else bars.getfield(BAR))
 
 
-def joined(earlier: Bars, later: Bars) -> Bars:
-    if not len(earlier):
-        return later
+def joined(earlier: Bars, *later: Bars) -> Bars:
+    """Join runs of bars. A further column that only some of them have is unknown in the others."""
+    parts = [part for part in (earlier, *later) if len(part)] or [earlier]
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.dtype != parts[0].dtype for part in parts):
+        names = dict.fromkeys(name for part in parts for name in further_columns(part))
+        parts = [with_columns(plain(part), {name: column(part, name) for name in names}) for part in parts]
     # As bytes: NumPy concatenates records field by field, ten times slower.
-    return np.concatenate((earlier.view(np.uint8), later.view(np.uint8))).view(later.dtype)
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
+def column(bars: Bars, name: str) -> Floats:
+    """Return a further column, which is NaN if the bars lack it."""
+    return bars[name].copy() if name in further_columns(bars) else np.full(len(bars), np.nan)
 
 
 def validity_rules(bar: Any) -> Iterator[tuple[Any, str]]:

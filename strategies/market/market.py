@@ -9,7 +9,7 @@ import numpy as np
 from kernels.arrays import Bools, Floats, Integers
 from kernels.fills import BarCosts, Rates, fill_price, rollovers, spreads
 from kernels.indicators import atr, deviation
-from strategies.market.bars import FUNDING, Bars, further_columns, plain
+from strategies.market.bars import FUNDING, Bars, column, further_columns, plain
 from strategies.market.costs import CostRates
 from strategies.market.instrument import Kind
 from strategies.market.points import fifth_digit, guess_point
@@ -30,8 +30,6 @@ def nights(times: Integers, kind: Kind) -> Floats:
     return rollovers(np.ascontiguousarray(times), *broker.changes(int(times[0]), int(times[-1])), broker.shift)
 
 
-def _funding(bars: Bars) -> Floats:
-    return bars[FUNDING].copy() if FUNDING in further_columns(bars) else np.full(len(bars), np.nan)
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ class Market:
 
     def holding_costs(self, bars: Bars) -> tuple[Floats, Floats]:
         """Return the swap of a long and of a short position at each close, as a share of its value a year."""
-        rates, is_funded = self.rates, ~np.isnan(_funding(bars))
+        rates, is_funded = self.rates, ~np.isnan(column(bars, FUNDING))
         long = np.where(is_funded, rates.funded_swap_long, rates.swap_long) + rates.fixed_swap_long / bars["close"]
         short = np.where(is_funded, rates.funded_swap_short, rates.swap_short) + rates.fixed_swap_short / bars["close"]
         return 365 * long, 365 * short
@@ -141,7 +139,7 @@ class Market:
             nights=nights(times, self.terms.contract.kind),
             conversion=self.conversions(bars, "open"),
             allowed=self._allowed(times, previous),
-            funding=_funding(bars),
+            funding=column(bars, FUNDING),
             slippage=self.slippage,
             rates=self.rates,
         )

@@ -62,6 +62,9 @@ class FittedMlp(Policy):
             moves *= _unit(tensors, block) / np.where(usual > 0, usual, np.inf)
         return moves
 
+    def reads_only_rows(self, tensors: Tensors) -> bool:
+        return "horizon" in tensors
+
     def targets(self, tensors: Tensors, block: Block) -> Records:
         if not tensors.get("trades", True):
             return np.zeros(len(block.rows), TARGET)

@@ -1,15 +1,38 @@
 """Lines up the bars of several symbols in steps. A step is a close time, with the bars that closed then."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from kernels.arrays import Bools, Integers
-from strategies.market.bars import Bars, whole_gap
+from strategies.market.bars import NO_BARS, Bars, joined, whole_gap
 
 MAX_SYMBOLS = 2000
+
+
+class Series(NamedTuple):
+    """One symbol's bars, with the step of each."""
+
+    bars: Bars
+    steps: Integers
+
+    @classmethod
+    def of(cls, bars: Bars, timeframe: int) -> "Series":
+        times = bars["time"]
+        return cls(bars, step_of(times, np.append(times[1:], times[-1:] + timeframe), timeframe))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Series"]) -> "Series":
+        bars, steps = zip(NO_SERIES, *parts, strict=True)
+        return cls(joined(*bars), np.concatenate(steps))
+
+    def at(self, part: slice | Bools) -> "Series":
+        return Series(self.bars[part], self.steps[part])
+
+
+NO_SERIES = Series(NO_BARS, np.empty(0, np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +49,18 @@ class Panel:
 
     @classmethod
     def of(cls, bars: Mapping[str, Bars], timeframe: int) -> Self:
-        symbols = tuple(sorted(bars))
+        if len(bars) == 1:
+            return cls.single(*next(iter(bars.items())))
+        return cls.in_steps({symbol: Series.of(own, timeframe) for symbol, own in bars.items()})
+
+    @classmethod
+    def in_steps(cls, series: Mapping[str, Series]) -> Self:
+        """Line up bars whose steps are known. Those of one symbol alone are their times."""
+        symbols = tuple(sorted(series))
         if len(symbols) == 1:
-            return cls.single(symbols[0], bars[symbols[0]])
-        steps = tuple(_steps(bars[symbol]["time"], timeframe) for symbol in symbols)
-        return cls(symbols, tuple(bars[symbol] for symbol in symbols), steps, np.unique(np.concatenate(steps)))
+            return cls.single(symbols[0], series[symbols[0]].bars)
+        bars, steps = zip(*map(series.__getitem__, symbols), strict=True)
+        return cls(symbols, bars, steps, np.unique(np.concatenate(steps)))
 
     @classmethod
     def single(cls, symbol: str, bars: Bars) -> Self:
@@ -49,13 +79,14 @@ class Panel:
         if len(self.symbols) == 1:
             return np.ones(len(self), np.bool_)
         periods = self.times // timeframe
-        return np.diff(periods, prepend=periods[:1] - 1 if previous is None else previous // timeframe).astype(np.bool_)
+        return np.diff(periods, prepend=periods[:1] - 1 if previous is None else previous // timeframe) > 0
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, part: slice) -> Self:
-        times = self.times[part]
+        if len(times := self.times[part]) == len(self):
+            return self
         if len(self.symbols) == 1:
             return type(self)(self.symbols, (self.bars[0][part],), (times,), times)
         ends = (times[0], times[-1] + 1) if len(times) else (0, 0)
@@ -65,8 +96,14 @@ class Panel:
         return type(self)(self.symbols, bars, steps, times)
 
 
-def _steps(times: Integers, timeframe: int) -> Integers:
-    """Return each bar's step. One that a clock change or a session cuts or stretches closes as the next opens."""
-    lengths = np.diff(times, append=times[-1:] + timeframe)
-    longest = 2 * timeframe - whole_gap(timeframe)
-    return np.where(lengths <= longest, times + lengths - timeframe, times)
+
+
+def step_of(time: Any, following: Any, timeframe: int) -> Any:
+    """Return a bar's step, or that of each, from its opening and the next bar's.
+
+    One that a clock change or a session cuts or stretches closes as the next opens.
+    """
+    length = following - time
+    return time + (length - timeframe) * (length <= 2 * timeframe - whole_gap(timeframe))
+
+

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernels.arrays import Bools, Floats
-from kernels.records import SIZED_PORTFOLIO, SIZED_SYMBOL
-from kernels.risk import FRESH_WEEKS, WEEKS
-from kernels.sizing import CLOSE, HOLD_SHORT, SIGNAL, SizingRules, size_steps
+from kernels.risk import observe_past
+from kernels.sizing import CLOSE, HOLD_SHORT, SIGNAL, SizingRules, estimate, size_steps
 from strategies.market.market import Market
 from strategies.market.settings import MarketSettings
+from strategies.policy import PolicySettings
 from strategies.portfolio.panel import Panel
 from strategies.portfolio.settings import SizingSettings
 from strategies.portfolio.sizer_state import SizerState
@@ -18,9 +18,10 @@ _TRADING_DAYS = 365  # at most
 
 
 class Sizer:
-    def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], horizon: float) -> None:
-        """Weigh a fill's cost against `horizon` bars of its forecast. With 0, signals are relative risks to hold."""
-        capital = float(members[0].capital)
+    def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], policy: PolicySettings) -> None:
+        """Weigh a fill's cost against the policy's forecasts. If it has none, its signals are relative risks to hold."""
+        capital, horizon = float(members[0].capital), policy.horizon_bars if policy.gives_forecasts else 0
+        self._correlations: tuple[SizerState, Floats] | None = None  # those of the state that was last returned
         sizes = [(each.contract.lot_step, each.instrument.min_lots, each.instrument.min_value) for each in members]
         orders = np.nan_to_num(np.array(sizes, float).T.copy()) * settings.whole_lots
         self._rules = SizingRules(settings.volatility * capital, capital, settings.long_only, float(horizon), *orders)
@@ -50,10 +51,18 @@ class Sizer:
                 if market.terms.hours:  # a position is closed and opened again each day
                     holding = holding[0] + 2 * _TRADING_DAYS * trading, holding[1] + 2 * _TRADING_DAYS * trading
                 own[at, SIGNAL:] = np.column_stack([signal, value, trading, *holding])
-        if state is None:
-            arrays = np.zeros(1, SIZED_PORTFOLIO), np.zeros(count, SIZED_SYMBOL), np.zeros((WEEKS + FRESH_WEEKS, count))
-        else:
-            arrays = state.portfolio.copy(), state.symbols.copy(), state.weeks.copy()
+        known = self._correlations[1] if self._correlations and self._correlations[0] is state else None
+        after, matrix = SizerState.after(state, panel.symbols), np.empty((count, count)) if known is None else known
+        if known is None:
+            estimate(after.portfolio[0], after.weeks, matrix)
+        arrays = after.portfolio, after.symbols, after.weeks, matrix
         lots, deviations = size_steps(panel.times, starts_round, table, self._rules, arrays)
-        after = SizerState(portfolio=arrays[0], symbols=arrays[1], weeks=arrays[2])
+        self._correlations = after, matrix
         return [own[at] for own, at in zip(lots, places, strict=True)], deviations, after
+
+    def observe(self, state: SizerState | None, panel: Panel) -> SizerState:
+        """Return the state after learning each symbol's volatility from bars whose steps are past."""
+        after = SizerState.after(state, panel.symbols)
+        for index, (bars, steps) in enumerate(zip(panel.bars, panel.steps, strict=True)):
+            observe_past(after.symbols, index, steps, bars["close"].copy())
+        return after

@@ -1,12 +1,14 @@
 """What the sizer remembers. It imports no numba, so that `status` can read it."""
 
-from typing import Annotated, Any
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from kernels.arrays import Floats, Records
-from kernels.records import SIZED_PORTFOLIO, SIZED_SYMBOL
+from kernels.records import KEPT_WEEKS, SIZED_PORTFOLIO, SIZED_SYMBOL
 from strategies.stored import Stored
 
 
@@ -22,10 +24,31 @@ def _by_column(dtype: np.dtype[np.void]) -> PlainValidator:
     return PlainValidator(parse)
 
 
+def _weeks(stored: Any) -> Any:
+    return stored if isinstance(stored, np.ndarray) else np.frombuffer(b64decode(stored), "<f8").reshape(KEPT_WEEKS, -1)
+
+
 _AS_COLUMNS = PlainSerializer(lambda records: {name: records[name].tolist() for name in records.dtype.names})
+_AS_BASE64 = PlainSerializer(lambda weeks: b64encode(weeks.astype("<f8").tobytes()).decode())
 
 
 class SizerState(Stored):
+    names: list[str]  # of the symbols
     portfolio: Annotated[Records, _by_column(SIZED_PORTFOLIO), _AS_COLUMNS]
-    symbols: Annotated[Records, _by_column(SIZED_SYMBOL), _AS_COLUMNS]  # in the order of their names
-    weeks: Annotated[Floats, PlainValidator(lambda weeks: np.asarray(weeks, float)), PlainSerializer(np.ndarray.tolist)]
+    symbols: Annotated[Records, _by_column(SIZED_SYMBOL), _AS_COLUMNS]
+    weeks: Annotated[Floats, PlainValidator(_weeks), _AS_BASE64]  # a column for each symbol
+
+    @classmethod
+    def after(cls, state: "SizerState | None", names: Sequence[str]) -> Self:
+        """Return a copy of the state to advance, or a new one."""
+        if state is None:
+            portfolio, symbols = np.zeros(1, SIZED_PORTFOLIO), np.zeros(len(names), SIZED_SYMBOL)
+            return cls(names=names, portfolio=portfolio, symbols=symbols, weeks=np.zeros((KEPT_WEEKS, len(names))))
+        return cls(names=names, **{key: getattr(state, key).copy() for key in ("portfolio", "symbols", "weeks")})
+
+    def for_symbols(self, names: Sequence[str]) -> "SizerState":
+        """Return the state for another basket. A symbol that is new to it starts as one that has had no bar."""
+        places, state = {name: place for place, name in enumerate(self.names)}, SizerState.after(None, names)
+        new, old = [at for at, name in enumerate(names) if name in places], [places[each] for each in names if each in places]
+        state.portfolio, state.symbols[new], state.weeks[:, new] = self.portfolio, self.symbols[old], self.weeks[:, old]
+        return state

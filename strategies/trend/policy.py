@@ -15,3 +15,6 @@ class TrendRules(Policy):
 
     def forecasts(self, tensors: Tensors, block: Block) -> Floats:
         return edge(block.market.terms.timeframe) * blend(block.rows, self._trends, self._carries, self._carry_weight)
+
+    def reads_only_rows(self, tensors: Tensors) -> bool:
+        return True

@@ -23,7 +23,7 @@ def sized(bars, forecasts, terms=None, **keys):
     strategy, panel = basket(bars, terms, sizing=keys.pop("sizing", True), costs=keys.pop("costs", FREE), **keys)
     signals = [np.full(len(own) - 128, forecast) for own, forecast in zip(panel.bars, forecasts, strict=True)]
     markets = markets_of(strategy.members, strategy.policy, panel)
-    lots = Sizer(strategy.sizer, strategy.members, 15).size(None, panel, panel.starts_round(86_400), markets, signals)[
+    lots = Sizer(strategy.sizer, strategy.members, strategy.policy).size(None, panel, panel.starts_round(86_400), markets, signals)[
         0
     ]
     risks = [

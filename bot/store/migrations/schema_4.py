@@ -1,4 +1,4 @@
-"""Turns the stored bars' spreads from points into price, and makes room for the bars that a feed holds in doubt."""
+"""Turns the stored bars' spreads from points into price."""
 
 import json
 import sqlite3
@@ -6,9 +6,6 @@ import sqlite3
 import numpy as np
 
 _LOOKBACK = 101
-_HELD_BARS = """CREATE TABLE held_bars (
-    strategy TEXT, time INTEGER, open REAL, high REAL, low REAL, close REAL, volume REAL, spread REAL,
-    point REAL, fresh INTEGER, PRIMARY KEY (strategy, time)) WITHOUT ROWID"""
 
 
 def migrate(db: sqlite3.Connection) -> None:
@@ -16,7 +13,6 @@ def migrate(db: sqlite3.Connection) -> None:
 
     One that the user stated is only in the config; `migrated_points` lets the next start put it in.
     """
-    db.execute(_HELD_BARS)
     db.execute("CREATE TABLE migrated_points (strategy TEXT PRIMARY KEY, point REAL NOT NULL, until INTEGER NOT NULL)")
     for name, last in db.execute("SELECT strategy, max(time) FROM bars GROUP BY strategy").fetchall():
         state = db.execute("SELECT state FROM engine_states WHERE strategy = ?", (name,)).fetchone()
