@@ -37,8 +37,7 @@ def terms_of(symbol: SymbolResult) -> dict[str, Any] | None:
 
 
 def _assumed(symbol: SymbolResult, market: Market) -> dict[str, Any]:
-    assumed, stated = market.assumptions(), market.terms.instrument
-    assumed |= stated.model_dump(include={"min_lots", "min_value", "margin_rate"}, exclude_none=True)
+    assumed = market.assumptions()
     if FUNDING in further_columns(symbol.bars) and not np.isnan(symbol.bars[FUNDING]).all():
         assumed["funding"] = "charged as each bar states it, in place of the default swap"
     return assumed

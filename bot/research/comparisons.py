@@ -58,12 +58,12 @@ def rounding_matters(result: Backtest) -> bool:
 
 def _risk_of_smallest_order(symbol: SymbolResult, market: Market, start: int) -> float:
     """Return the deviation of its profit over a year."""
-    bars, stated = symbol.bars[symbol.steps.searchsorted(start) :], market.terms.instrument
+    bars, stated = symbol.bars[symbol.steps.searchsorted(start) :], market.terms.contract
     if len(bars) < 2:
         return 0.0
     conversions = market.conversions(bars[1:], "close")
     lots = (stated.min_value or 0) / (bars["close"][1:] * conversions)
-    lots = np.maximum(lots, max(market.terms.contract.lot_step, stated.min_lots or 0))
+    lots = np.maximum(lots, max(stated.lot_step, stated.min_lots or 0))
     moves = np.diff(bars["close"]) * conversions * lots
     return float(np.sqrt((moves * moves).sum() * YEAR / (bars["time"][-1] - bars["time"][0])))
 

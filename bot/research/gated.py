@@ -74,7 +74,7 @@ def _books(strategy: StrategySettings, markets: Sequence[Market], times: Integer
     count, whole = len(markets), strategy.sizer is None or strategy.sizer.whole_lots
     books, account = np.zeros(count, BOOK), np.zeros(1, ACCOUNT)
     for book, market in zip(books, markets, strict=True):
-        stated = market.terms.instrument
+        stated = market.terms.contract
         book["margin_rate"], book["slippage"] = stated.margin_rate or 0, market.slippage
         if whole:
             book["lot_step"] = market.terms.contract.lot_step

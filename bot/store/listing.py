@@ -23,10 +23,10 @@ def settled(name: str, strategy: StrategySettings, journal: Journal) -> Strategy
         return strategy
     # A journal of release 0.1.0 has only the unit.
     before = stored.listed or Instrument(quote=stored.unit.currency, contract_size=stored.unit.contract_size)
-    step = min(strategy.unstated.lot_step, before.lot_step)
-    kept = strategy.unstated._replace(contract_size=before.contract_size, point_value=before.point_value, lot_step=step)
+    kept = strategy.unstated.with_contract_size(before.contract_size)
+    kept = kept._replace(point_value=before.point_value, lot_step=min(kept.lot_step, before.lot_step))
     if stored.listed is None and f"{strategy.contract.contract_size:g}" == f"{before.contract_size:g}":
-        kept = kept._replace(contract_size=strategy.contract.contract_size)  # the unit has only six digits
+        kept = kept.with_contract_size(strategy.contract.contract_size)  # the unit has only six digits
     result = strategy.listed_as(kept)
     if result.currency != stored.unit.currency or not _is_consistent(result):
         result = strategy.listed_as(kept._replace(base=before.base, quote=before.quote))

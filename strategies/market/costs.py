@@ -1,10 +1,10 @@
-"""Defines what trading costs, and the typical values that apply until the user states the broker's own."""
+"""Defines what trading costs, and the values that apply until the user states the broker's own."""
 
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from strategies.market.instrument import Kind
+from strategies.market.instrument import Instrument, Kind
 from strategies.settings import Percent, Settings
 
 
@@ -14,7 +14,7 @@ class CostSettings(Settings):
     slippage: NonNegativeFloat = 0
     """Points, against us on every fill."""
     commission: Annotated[Percent, Field(ge=0)] | None = None
-    """Percent of the position's value, on each side. Costs default [by kind](costs.md#typical-costs)."""
+    """Percent of the position's value, on each side. By default the venue's, or [by kind](costs.md#typical-costs)."""
     commission_per_lot: NonNegativeFloat | None = None
     """In the account's currency, on each side. It replaces the default `commission`, and adds to a stated one."""
     swap_long: Percent | None = None
@@ -49,3 +49,18 @@ TYPICAL: dict[Kind, CostRates] = {
     "other": CostRates(2e-4, 0.0, 0.04, 0.01),
 }
 UNKNOWN = CostRates(*map(max, *TYPICAL.values()))  # a symbol that could be of any kind pays the dearest of each
+
+
+def default_costs(contract: Instrument) -> CostRates:
+    """Return the costs that the venue states, and for the rest those that are typical of the instrument's kind.
+
+    A venue states only today's swaps, yet they are charged on years of bars. Their mean is the broker's markup, which
+    lasts. Their difference comes from interest rates, which do not. So each side pays at least the markup.
+    """
+    costs = TYPICAL[contract.kind] if contract.known else UNKNOWN
+    if contract.commission is not None:
+        costs = costs._replace(commission=max(contract.commission, 0.0))
+    if contract.swap_long is not None and contract.swap_short is not None:
+        markup = max(round((contract.swap_long + contract.swap_short) / 2, 6), 0.0)
+        costs = costs._replace(swap_long=max(contract.swap_long, markup), swap_short=max(contract.swap_short, markup))
+    return costs

@@ -48,9 +48,9 @@ class InstrumentSettings(Settings):
     lot_step: PositiveFloat | None = None
     """The smallest change of size, in lots."""
     min_lots: PositiveFloat | None = None
-    """The smallest order, in lots; by default one step."""
+    """The smallest order, in lots; by default the venue's, or one step."""
     min_value: PositiveFloat | None = None
-    """The smallest order's value, in the account's currency; by default none."""
+    """The smallest order's value, in the account's currency; by default the venue's, or none."""
     margin_rate: Annotated[Percent, Field(gt=0, le=1)] | None = None
     """The share of a position's value that it ties up, for a backtest's `risk.max_margin`. A venue states its own."""
     base: Currency | None = None
@@ -62,7 +62,7 @@ class InstrumentSettings(Settings):
 
 
 class Instrument(NamedTuple):
-    """What is traded. The journal stores it, so a new field needs a default."""
+    """What is traded, and on what terms. The journal stores it, so a new field needs a default."""
 
     kind: Kind = "other"
     base: str | None = None
@@ -72,10 +72,24 @@ class Instrument(NamedTuple):
     point_value: float = 1
     point: float | None = None  # if the user, the venue or a file gives it
     known: bool = False  # whether its kind is more than a fallback
+    # A venue's terms, each None unless it is stated.
+    min_lots: float | None = None  # a venue that states it also states `lot_step`
+    min_value: float | None = None  # of an order, in the quote currency; in a strategy's `contract`, in the account's
+    margin_rate: float | None = None
+    commission: float | None = None  # a share of the value, on each side
+    swap_long: float | None = None  # today's, as a share of the value a year; negative is a credit
+    swap_short: float | None = None
 
     @property
     def is_major(self) -> bool:
         return self.kind == "forex" and {self.base, self.quote} <= set(_MAJORS.split("|"))
+
+    def with_contract_size(self, size: float) -> "Instrument":
+        """Count in lots of another size. The venue's step and smallest order stay the same number of units."""
+        if self.min_lots is None:
+            return self._replace(contract_size=size)
+        step, least = (float(f"{lots * self.contract_size / size:.12g}") for lots in (self.lot_step, self.min_lots))
+        return self._replace(contract_size=size, lot_step=step, min_lots=least)
 
     def round_down(self, lots: float) -> float:
         """Round down to a whole number of steps, in decimal so that 0.29 stays 0.29."""
@@ -88,6 +102,8 @@ def instrument(symbol: str, settings: InstrumentSettings, listed: Instrument | N
     found = listed or guess_instrument(symbol)
     if listed is None and not found.known and settings.kind == "forex":
         found = found._replace(contract_size=100_000)
+    if settings.contract_size:
+        found = found.with_contract_size(settings.contract_size)
     stated = settings.model_dump(include=set(Instrument._fields), exclude_none=True)
     return found._replace(**stated, known=found.known or settings.kind is not None)
 

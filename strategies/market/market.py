@@ -20,6 +20,7 @@ from strategies.settings import DAY, duration_text, percent_text
 RISK_BARS = 51
 RATE = "conversion rate"
 """A further column: account currency for one unit of the quote currency, from another symbol's last close."""
+_ORDER_TERMS = "min_lots", "min_value", "margin_rate"
 
 
 def nights(times: Integers, kind: Kind) -> Floats:
@@ -181,7 +182,8 @@ class Market:
             "spread": self._spread_text(),
             "slippage": f"{terms.costs.slippage:g} points a fill",
             "commission": self._commission_text(),
-            "swap": self._swap_text(),
+            "swap": self._swap_text() + self._swap_source(),
+            **{key: value for key in _ORDER_TERMS if (value := getattr(terms.contract, key))},
         }
 
     def _spread_text(self) -> str:
@@ -194,8 +196,18 @@ class Market:
         stated, share = self.terms.costs, percent_text(self.costs.commission)
         if stated.commission_per_lot is not None:
             return f"{share} and " * bool(stated.commission) + f"{stated.commission_per_lot:g} a lot a side"
+        if stated.commission is None and self.terms.contract.commission is not None:
+            return f"{share} a side, as the venue states"
         is_guess = stated.commission is None and not self.terms.contract.known
         return f"{share} a side" + " (the symbol is unknown; set instrument.kind or costs.commission)" * is_guess
+
+    def _swap_source(self) -> str:
+        stated = self.terms.costs
+        long, short = (stated.swap_long, stated.swap_long_points), (stated.swap_short, stated.swap_short_points)
+        if self.terms.contract.swap_long is None or (None, None) not in (long, short):
+            return ""
+        side = "" if long == short else "the long " if long == (None, None) else "the short "
+        return f" ({side}from the venue's rates today, with no credit)"
 
     def _swap_text(self) -> str:
         stated, costs = self.terms.costs, self.costs

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, StringConstraints, model_validator
 
-from strategies.market.costs import TYPICAL, UNKNOWN, CostRates, CostSettings
+from strategies.market.costs import CostRates, CostSettings, default_costs
 from strategies.market.hours import Hours
 from strategies.market.instrument import Currency, Instrument, InstrumentSettings, instrument, usual_capital
 from strategies.settings import DAY, Duration, Settings, visible
@@ -60,15 +60,32 @@ class MarketSettings(Settings):
 
     @cached_property
     def contract(self) -> Instrument:
-        return instrument(self.symbol, self.instrument, self._listed)
+        """The instrument as the user has it, or else the venue, or else a guess."""
+        found = instrument(self.symbol, self.instrument, self._listed)
+        if found.min_value and self.instrument.min_value is None and self._currency(found) != found.quote:
+            rate = self.instrument.conversion
+            found = found._replace(min_value=rate and found.min_value * rate)
+        if (
+            self.lots
+            and found.min_lots
+            and self.instrument.lot_step is None
+            and found.round_down(self.lots) != self.lots
+        ):
+            # The stated size holds on paper, though the venue would round it.
+            found = found._replace(lot_step=instrument(self.symbol, self.instrument).lot_step)
+        return found
 
     @property
     def typical(self) -> CostRates:
-        return TYPICAL[self.contract.kind] if self.contract.known else UNKNOWN
+        """The costs below the user's: the venue's, or else those of its kind."""
+        return default_costs(self.contract)
 
     @property
     def currency(self) -> str | None:
-        return self.account.currency or ("USD" if self.contract.base == "USD" else self.contract.quote)
+        return self._currency(self.contract)
+
+    def _currency(self, contract: Instrument) -> str | None:
+        return self.account.currency or ("USD" if contract.base == "USD" else contract.quote)
 
     @property
     def capital(self) -> float:

@@ -21,7 +21,7 @@ class Sizer:
     def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], horizon: float) -> None:
         """Weigh a fill's cost against `horizon` bars of its forecast. With 0, signals are relative risks to hold."""
         capital = float(members[0].capital)
-        sizes = [(each.contract.lot_step, each.instrument.min_lots, each.instrument.min_value) for each in members]
+        sizes = [(each.contract.lot_step, each.contract.min_lots, each.contract.min_value) for each in members]
         orders = np.nan_to_num(np.array(sizes, float).T.copy()) * settings.whole_lots
         self._rules = SizingRules(settings.volatility * capital, capital, settings.long_only, float(horizon), *orders)
 
