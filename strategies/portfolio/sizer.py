@@ -22,7 +22,7 @@ class Sizer:
         """Weigh a fill's cost against the policy's forecasts. If it has none, its signals are relative risks to hold."""
         capital, horizon = float(members[0].capital), policy.horizon_bars if policy.gives_forecasts else 0
         self._correlations: tuple[SizerState, Floats] | None = None  # those of the state that was last returned
-        sizes = [(each.contract.lot_step, each.instrument.min_lots, each.instrument.min_value) for each in members]
+        sizes = [(each.contract.lot_step, each.contract.min_lots, each.contract.min_value) for each in members]
         orders = np.nan_to_num(np.array(sizes, float).T.copy()) * settings.whole_lots
         self._rules = SizingRules(settings.volatility * capital, capital, settings.long_only, float(horizon), *orders)
 
