@@ -16,7 +16,9 @@ def run(device: Device, file: Path | None) -> None:
     for kills in (0, KILLS):
         with service() as (daemon, _, folder):
             daemon.configure({"euro": fast_keys(training={"device": device.name})})
-            decided = replay_with_kills(daemon, bars_file(trending(BARS), folder / "bars.csv"), BARS, kills, seed=0)
+            decided = replay_with_kills(
+                daemon, bars_file(trending(BARS), folder / "bars.csv"), range(BARS - 2000), kills, seed=0
+            )
             trades.append(daemon.trades())
             trainings = daemon.status()["trainings"]
     if trades[0] != trades[1]:

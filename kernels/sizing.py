@@ -185,7 +185,11 @@ def estimate(whole: np.void, weeks: Floats, matrix: Floats) -> None:
 
 @cpu_kernel
 def size_steps(
-    times: Integers, starts_round: Bools, bars: Floats, rules: SizingRules, state: tuple[Records, Records, Floats, Floats]
+    times: Integers,
+    starts_round: Bools,
+    bars: Floats,
+    rules: SizingRules,
+    state: tuple[Records, Records, Floats, Floats],
 ) -> tuple[Floats, Floats]:
     """Return each symbol's lots at each step, and the target's deviation over a round, in money.
 

@@ -165,6 +165,11 @@ class PolicySettings(Settings):
         return 15
 
     @property
+    def forecast_horizon(self) -> float:
+        """That horizon, or 0 if it gives no forecasts."""
+        return self.horizon_bars if self.gives_forecasts else 0
+
+    @property
     def names_lots(self) -> bool:
         """Whether it chooses its own sizes, so that `sizing` applies only if the user asks for it."""
         return not self.gives_forecasts

@@ -155,3 +155,7 @@ def _with_training(strategy, **fields):
     return later(
         **keys | ({"training": strategy.training.model_dump(exclude_unset=True)} if "training" in keys else {})
     )
+
+
+def add_trade(journal, name, symbol, trade):
+    journal.db.execute("INSERT INTO trades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (name, *trade, symbol))

@@ -26,12 +26,12 @@ def is_alive(process):
     return False
 
 
-def replay_with_kills(daemon, file, bars, kills, seed):
-    """Returns the number of bars decided at each kill. One in ten falls in the start-up."""
+def replay_with_kills(daemon, file, marks, kills, seed):
+    """Kills after some of these numbers of bars. Returns the number at each kill; one in ten falls in the start-up."""
     chance, decided = random.Random(seed), []
     replay = subprocess.Popen(command("replay", file, "-c", daemon.config), cwd=ROOT, stdout=subprocess.DEVNULL)
     try:
-        for mark in sorted(chance.sample(range(bars - 2000), kills)):
+        for mark in sorted(chance.sample(marks, kills)):
             daemon.start(connected=False)
             if chance.random() < 0.1:
                 time.sleep(chance.uniform(0, 1))

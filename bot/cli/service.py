@@ -46,14 +46,14 @@ def run(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
 
 @options.with_file_options
 def replay(
-    file: options.BarsFile,
+    paths: options.BarsPaths,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
     strategy: options.StrategyName = None,
     rate: Annotated[float | None, Option(min=0.001, metavar="N", help="At most this many bars a second.")] = None,
     *,
     file_keys: options.FileKeys,
 ) -> None:
-    """Publish a file's bars on MQTT, no faster than the daemon takes them."""
+    """Publish the bars of a file or a folder on MQTT, no faster than the daemon takes them."""
     import asyncio
 
     from bot import logs
@@ -61,22 +61,29 @@ def replay(
     from bot.feeds.messages import Stream
     from bot.feeds.replay import Replay
     from bot.files import refuse_future
-    from bot.research.resolve import StrategyArgs, resolve_strategy
-    from strategies.market.bars import further_columns, plain
+    from bot.files.folder import list_files
+    from bot.research.resolve import StrategyArgs, resolve_data
 
     logs.configure()
     if (feed := load_config(config).feed).kind != "mqtt":
         raise UserError(f"{config} takes its bars from the broker; to replay a file, set `feed: mqtt`")
-    settings, read = resolve_strategy(file, StrategyArgs(config, strategy, shorthands=file_keys))
-    refuse_future(file, read.bars, read.timeframe)
-    if columns := further_columns(read.bars):
-        note(f"The daemon's bars have no {' or '.join(columns)}, so its trades will differ from a backtest's")
-    stream = Stream(settings.symbol, settings.timeframe)
-    with progress_bar("Replaying", len(read.bars)) as progress:
-        publisher = Replay(plain(read.charged(settings)), stream, rate, progress, settings.contract.point)
-        asyncio.run(publisher.run(feed))
+    data = resolve_data(list_files(paths), StrategyArgs(config, strategy, shorthands=file_keys))
+    settings, terms = data.strategy, {symbol: data.strategy.terms_of(symbol) for symbol in data.files}
+    bars = {symbol: file.charged(terms[symbol]) for symbol, file in data.files.items()}
+    for path, own in zip(data.paths, bars.values(), strict=False):
+        refuse_future(path, own, settings.timeframe)
+    for text in data.notes:
+        note(text)
+    total, points = sum(map(len, bars.values())), {symbol: each.contract.point for symbol, each in terms.items()}
+    with progress_bar("Replaying", total) as progress:
+        asyncio.run((publisher := Replay(bars, settings.timeframe, rate, progress, points)).run(feed))
+    where = (
+        f"of {len(bars)} symbols"
+        if len(bars) > 1
+        else f"on {Stream(settings.symbol, settings.timeframe).topic('bars')}"
+    )
     skipped = f"; the daemon was already past {publisher.skipped:,} more" if publisher.skipped else ""
-    print(f"Replayed {len(read.bars) - (publisher.skipped or 0):,} bars on {stream.topic('bars')}{skipped}")
+    print(f"Replayed {total - publisher.skipped:,} bars {where}{skipped}")
 
 
 def status(
@@ -113,10 +120,13 @@ def trades(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
     strategy: options.StrategyName = None,
     real: Annotated[bool, Option("--real", help="The real account's fills, with fees and slippage.")] = False,
+    fills: Annotated[
+        bool, Option("--fills", help="The virtual account's fills, as `backtest --fills` writes them.")
+    ] = False,
 ) -> None:
     """Print the virtual account's closed trades as CSV."""
     from bot.config.load import choose_strategy, load_config
-    from bot.engine.trade import csv_lines
+    from bot.engine.trade import basket_lines, csv_lines, fill_lines
     from bot.execution.ledger import Ledger, statement
     from bot.store.journal import Journal
 
@@ -125,6 +135,10 @@ def trades(
         name = strategy if strategy and journal.strategy(strategy) else choose_strategy(settings, strategy)
         if real:
             csv.writer(sys.stdout, lineterminator="\n").writerows(statement(Ledger(journal), name))
+        elif fills:
+            sys.stdout.writelines(fill_lines(journal.virtual_fills(name)))
+        elif (row := journal.strategy(name)) and row.identity.members:
+            sys.stdout.writelines(basket_lines(list(journal.symbol_trades(name))))
         else:
             sys.stdout.writelines(csv_lines(journal.trades(name)))
         sys.stdout.flush()

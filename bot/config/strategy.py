@@ -1,6 +1,7 @@
 """Defines a strategy's keys. docs/configuration.md is written from the fields' docstrings."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -142,7 +143,7 @@ class StrategySettings(MarketSettings):
     model: LocalPath | None = None
     """A file from `habibot train`, to trade frozen. It brings its policy and hours."""
     history: LocalPath | None = None
-    """A file or a folder of earlier bars, which the daemon walks through. Once it has trained, only later bars are added."""
+    """A file or a folder of earlier bars to walk through. Once the daemon has trained, only later bars are added."""
     timezone: ZoneName = "UTC"
     """The zone of times in bar files that name none."""
     file: FileSettings = Field(default_factory=FileSettings)
@@ -158,6 +159,17 @@ class StrategySettings(MarketSettings):
         copy = self.model_copy()
         copy._members = tuple(sorted(members, key=lambda member: member.symbol))
         return copy
+
+    def terms_of(self, symbol: str) -> MarketSettings:
+        """Return a member's terms, or for a symbol that is only an input, those that its name suggests."""
+        place = bisect_left(self.members, symbol, key=lambda member: member.symbol)
+        found = (member for member in self.members[place : place + 1] if member.symbol == symbol)
+        return next(found, None) or MarketSettings(symbol=symbol, timeframe=self.timeframe)
+
+    def columns_of(self, symbol: str) -> tuple[str, ...]:
+        """Name the further columns that the features read in a symbol's bars."""
+        link, own = self.policy.inputs.links.get(symbol), self.policy.columns
+        return own * (symbol in (self.symbols or [self.symbol])) + (link.inputs.further_columns if link else ())
 
     def with_each(self, change: Callable[[Any], Any]) -> Self:
         """Change each member's terms."""

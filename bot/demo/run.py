@@ -40,8 +40,8 @@ async def run_demo(count: int) -> str:
             feed = MqttFeed(url=url)
             async with asyncio.TaskGroup() as tasks:
                 background = tasks.create_task(Daemon(config).serve()), tasks.create_task(watch(config, len(bars)))
-                await Replay(bars[:_WINDOW], _STREAM).run(feed)
-                await Replay(bars, _STREAM, _BARS_A_SECOND).run(feed)
+                await Replay({_STREAM.symbol: bars[:_WINDOW]}, _STREAM.timeframe).run(feed)
+                await Replay({_STREAM.symbol: bars}, _STREAM.timeframe, _BARS_A_SECOND).run(feed)
                 for task in background:
                     task.cancel()
         settings = config.strategies["demo"]

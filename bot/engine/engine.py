@@ -12,13 +12,14 @@ from bot.engine.portfolio import Outcome, Portfolio
 from bot.engine.relevance import PARTS, RelevanceSeries, measure_relevance
 from bot.engine.snapshot import TargetSnapshot, target_position
 from bot.engine.state import EngineState, Gate, Lineage, PaperResults, Relevance, TrainingRun
-from bot.engine.symbol import Decide, Proposal
+from bot.engine.symbol import Decide, Proposal, SymbolEngine
 from bot.engine.training import TrainingJob
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.monitors import restart_gate, update_gate
 from kernels.records import TARGET
 from strategies.market.bars import NO_BARS, Bars, fresh_until
 from strategies.market.market import Market
+from strategies.market.settings import MarketSettings
 from strategies.model import RULES, Model
 from strategies.policy import Failure
 from strategies.portfolio.account import Trading
@@ -153,6 +154,10 @@ class Engine:
             self._commit(self.portfolio.evaluate(block, starts_round, proposals), fresh=False)
             if not len(panel := panel[len(block) :]):
                 self.lifecycle.request_if_due(block.times, irrelevant=False)
+
+    def remove(self, terms: MarketSettings, recent: Bars) -> tuple[Records, Records]:
+        """Close the position of a symbol that is no longer a member, and return that trade and its fill."""
+        return SymbolEngine(self.strategy, terms, self.state.symbols[terms.symbol], recent).end()
 
     def snapshot(self, fresh: bool, may_enter: bool) -> TargetSnapshot:
         """Return the last decision, for the real account. `fresh` says whether it was made on a fresh bar."""

@@ -37,8 +37,6 @@ def policy_for(settings: PolicySettings, checked_decisions: int = CHECKED_DECISI
     return CheckedPolicy(settings, checked_decisions) if is_plugin(settings) else build_policy(settings)
 
 
-
-
 def decider_for(
     settings: PolicySettings, checked_decisions: int = CHECKED_DECISIONS, is_sized: bool = False
 ) -> Callable[[Sequence[tuple[Tensors, Block]]], list[Decision]]:

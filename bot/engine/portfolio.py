@@ -50,14 +50,14 @@ class Portfolio:
         removed = state.symbols.keys() - names
         self._removed_profit = sum(state.symbols[name].account.profit for name in sorted(removed))
         if strategy.sizer:
-            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy)
+            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy.forecast_horizon)
             state.sizer = state.sizer and state.sizer.for_symbols(names)
 
     def relist(self, strategy: StrategySettings) -> None:
         for symbol, terms in zip(self.symbols, strategy.members, strict=True):
             symbol.terms = symbol.terms if symbol.market else terms
         if strategy.sizer:
-            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy)
+            self._sizer = Sizer(strategy.sizer, strategy.members, strategy.policy.forecast_horizon)
 
     def leading_steps(self, panel: Panel) -> int:
         """Count the steps before any symbol has its lookback."""

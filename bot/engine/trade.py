@@ -1,14 +1,14 @@
 """Virtual trades and fills, as the journal stores them and as users read them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
+from bot.text import csv_line
 from kernels.arrays import Records
 from kernels.records import FILL, REASONS
-from bot.text import csv_line
-from functools import cache, lru_cache
-from strategies.market.settings import MarketSettings
 from strategies.market.bars import iso
+from strategies.market.settings import MarketSettings
 
 _COMMISSION = (FILL.names or ()).index("commission")
 
@@ -58,7 +58,9 @@ def csv_lines(trades: Iterable[Trade]) -> Iterator[str]:
 
 def basket_lines(trades: Sequence[tuple[str, Trade]]) -> Iterator[str]:
     """Yield the trades of several symbols as CSV."""
-    return map("{},{}".format, ["symbol", *(_cell(symbol) for symbol, _ in trades)], csv_lines(each for _, each in trades))
+    return map(
+        "{},{}".format, ["symbol", *(_cell(symbol) for symbol, _ in trades)], csv_lines(each for _, each in trades)
+    )
 
 
 def fill_lines(fills: Iterable[tuple[int, str, float, float, float, str]]) -> Iterator[str]:

@@ -123,7 +123,9 @@ class Ledger:
     def add_virtual_prices(self, state: ExecutionState, snapshot: TargetSnapshot) -> Iterator[Fill]:
         """Give each fill the price that the virtual account got, once the next bar has brought that, and yield it."""
         for fill in list(self.fills(state, "bar IS NOT NULL AND expected IS NULL")):
-            if snapshot.market and len(following := self._journal.bars_after(state.strategy, fill.bar, 1)[0]):
+            if snapshot.market and len(
+                following := self._journal.bars_after(state.strategy, state.symbol, fill.bar, 1)[0]
+            ):
                 price = snapshot.market.fill_at_open(following, fill.units > 0)
                 query = "UPDATE fills SET expected = ? WHERE account = ? AND venue_symbol = ? AND deal = ?"
                 self._db.execute(query, (price, state.account, state.venue_symbol, fill.deal))
@@ -133,8 +135,8 @@ class Ledger:
         """Return what the virtual trade decided on this bar earned, in price after costs; None until it has closed."""
         if snapshot.market is None or snapshot.last_bar <= bar:
             return None
-        opened = int(self._journal.bars_after(strategy, bar, 1)[0]["time"][0])
-        if trade := self._journal.trade_opened_at(strategy, opened):
+        opened = int(self._journal.bars_after(strategy, snapshot.strategy.symbol, bar, 1)[0]["time"][0])
+        if trade := self._journal.trade_opened_at(strategy, snapshot.strategy.symbol, opened):
             return trade.profit / abs(trade.lots) / snapshot.market.lot_value(trade.close_price)
         return None if snapshot.position_opened == opened else 0.0
 

@@ -5,9 +5,7 @@ from collections import deque
 import structlog
 
 from bot.config.jumps import Rulings, ruling
-from bot.config.strategy import StrategySettings
 from bot.feeds.messages import BarMessage, SkippedMessageError
-from bot.store.journal import Journal
 from strategies.market.bars import Bars, clock_slack, iso, min_gap
 from strategies.market.hours import is_weekend
 from strategies.market.screening import PERIOD, Bar, Jump, find_jump, is_back, is_filler, is_glitch

@@ -107,7 +107,9 @@ def parse_bar(payload: bytes) -> BarMessage:
     if (following := _seconds(message.next)) is not None and following <= bar[0]:
         raise SkippedMessageError("malformed", "next: should be later than time")
     screening = message.closed, _seconds(message.previous), message.point, bool(message.confirmed), False
-    return BarMessage(require_valid(bar), *screening, further, following, _seconds(message.until), bool(message.delisted))
+    return BarMessage(
+        require_valid(bar), *screening, further, following, _seconds(message.until), bool(message.delisted)
+    )
 
 
 def messages_of(bars: Bars) -> Iterator[BarMessage]:
@@ -125,11 +127,11 @@ def require_valid(bar: tuple[Any, ...]) -> tuple[Any, ...]:
     return bar
 
 
-
-
-def bar_payload(message: BarMessage) -> str:
-    """Write a bar whose spread is a price. The text counts it in the message's point, and says so."""
-    bar, point = message.bar, message.point or 1.0
+def bar_payload(
+    bar: tuple[Any, ...], previous: int | None = None, point: float = 1.0, confirmed: bool = False, **more: Any
+) -> str:
+    """Write a bar whose spread is a price. The message counts it in this point. `more` are a `BarMessage`'s fields."""
+    message = BarMessage(bar, None, previous, point, confirmed, **more)
     fields = dict(zip(COLUMNS, bar, strict=True)) | {"spread": bar[-1] if point == 1 else round(bar[-1] / point, 6)}
     times = {"time": bar[0], "previous": message.previous, "next": message.next, "until": message.until}
     fields |= {name: iso(time) for name, time in times.items() if time is not None}

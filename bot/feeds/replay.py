@@ -1,80 +1,113 @@
-"""Publishes bars no faster than the daemon decides on them, and again from its cursor when some were lost."""
+"""Publishes bars no faster than the daemon decides on them, and again from its cursors when some were lost."""
 
 import asyncio
-from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import aiomqtt
+import numpy as np
 import structlog
 
 from bot.config.schema import MqttFeed
-from bot.feeds.messages import Cursor, Stream, bar_payload, parse_cursor
+from bot.feeds.messages import Stream, bar_payload, messages_of, parse_cursor
 from bot.logs import Throttle
 from bot.mqtt import MqttConnection
-from strategies.market.bars import Bars
-from strategies.market.instrument import guess_instrument
-from strategies.market.points import point_for
+from bot.text import listing
+from kernels.arrays import Integers
+from strategies.market.bars import Bars, longest_closure
+from strategies.portfolio.panel import Panel
 
 log = structlog.get_logger()
 
-_AHEAD = 500  # bars beyond the cursor; Mosquitto silently drops what it would have to queue past 1,000
+_AHEAD = 500  # bars beyond the cursors; Mosquitto silently drops what it would have to queue past 1,000
 _PATIENCE = 1.0  # seconds without a receipt, after which a bar counts as lost
 
 
 class Replay:
     def __init__(
         self,
-        bars: Bars,
-        stream: Stream,
+        bars: Mapping[str, Bars],
+        timeframe: int,
         rate: float | None = None,
         progress: Callable[[int], None] = lambda _: None,
-        point: float | None = None,
+        points: Mapping[str, float | None] = {},
     ) -> None:
-        self._point = point_for(bars, guess_instrument(stream.symbol)._replace(point=point))
-        self._bars, self._stream, self._rate, self._progress = bars, stream, rate, progress
-        self._cursor: Cursor | None = None
+        """Replay each symbol's bars. One that stops long before the others is said to be delisted."""
+        self._panel = panel = Panel.of({symbol: own for symbol, own in bars.items() if len(own)}, timeframe)
+        self._timeframe, self._rate, self._progress, self._points = timeframe, rate, progress, points
+        streams = [Stream(symbol, timeframe) for symbol in panel.symbols]
+        self._topics = [stream.topic("bars") for stream in streams]
+        self._cursors = {stream.topic("cursor"): place for place, stream in enumerate(streams)}
+        self._times = [own["time"].copy() for own in panel.bars]
+        self._counts = np.array([len(own) for own in panel.bars])
+        # Each bar goes out with the step before it, so the daemon sees at once which symbols a step holds.
+        turns = np.concatenate([np.append(panel.times[0] - 1, steps[:-1]) for steps in panel.steps])
+        self._order = turns.argsort(kind="stable")  # of all the bars, numbered symbol after symbol
+        self._turns, self._firsts = self._order.argsort(), self._counts.cumsum() - self._counts
+        self._decided, self._received = np.full((2, len(streams)), -1)  # counts of bars; -1 until a cursor has come
         self._moved, self._throttle = asyncio.Event(), Throttle()
-        self.skipped: int | None = None  # bars that the daemon had passed before the replay began
+        self.skipped = 0  # bars that the daemon had passed before the replay began
 
     async def run(self, feed: MqttFeed) -> None:
-        """Publish until the daemon has decided on the last bar."""
-        await MqttConnection(feed, self._on_cursor).keep([self._stream.topic("cursor")], self._publish)
+        """Publish until the daemon has decided on the last bars."""
+        await MqttConnection(feed, self._on_cursor).keep(list(self._cursors), self._publish)
 
     def _on_cursor(self, message: aiomqtt.Message) -> None:
-        self._cursor = parse_cursor(message.payload)
-        if self._cursor and self.skipped is None:
-            self.skipped = self._count(self._cursor.received)
-        self._moved.set()
-
-    def _count(self, time: int | None) -> int:
-        return 0 if time is None else bisect_right(self._bars["time"], time)
+        if cursor := parse_cursor(message.payload):
+            place = self._cursors[message.topic.value]
+            decided, received = (
+                0 if at is None else int(self._times[place].searchsorted(at, "right")) for at in cursor
+            )
+            self.skipped += received if self._received[place] < 0 else 0
+            self._decided[place], self._received[place] = decided, received
+            self._moved.set()
 
     async def _publish(self, client: aiomqtt.Client) -> None:
-        sent, ahead = 0, _AHEAD
+        sent, ahead = np.zeros_like(self._counts), _AHEAD
         while True:
             self._moved.clear()
-            decided, received = map(self._count, self._cursor) if self._cursor else (0, 0)
-            self._progress(decided)
-            if decided == len(self._bars):
+            self._progress(int(self._decided.clip(0).sum()))
+            if (self._decided == self._counts).all():
                 return
-            sent = max(sent, received)
-            limit = min(len(self._bars), decided + _AHEAD, received + ahead) if self._cursor else 0
-            for index in range(sent, limit):
-                await self._send(client, index)
-            sent = max(sent, limit)
+            sent = np.maximum(sent, self._received)
+            await self._send_some(client, sent, ahead - int((sent - self._received).sum()))
             try:
                 async with asyncio.timeout(_PATIENCE):
                     await self._moved.wait()
                 ahead = _AHEAD
             except TimeoutError:
-                if (sent > received or not self._cursor) and self._throttle.allows("silent"):
-                    log.warning("waiting for `habibot run` to take bars", topic=self._stream.topic("bars"))
-                sent, ahead = received, 1  # knock with one bar until the daemon answers
+                if len(waiting := np.flatnonzero(sent > self._received)) and self._throttle.allows("silent"):
+                    log.warning(
+                        "waiting for `habibot run` to take bars", topic=listing([self._topics[at] for at in waiting], 3)
+                    )
+                sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
 
-    async def _send(self, client: aiomqtt.Client, index: int) -> None:
-        # QoS 0 is enough: `previous` shows the daemon any hole, and its cursor shows us.
-        previous = int(self._bars["time"][index - 1]) if index else None
-        payload = bar_payload(self._bars[index].item(), previous, self._point, confirmed=True)  # screened as a file
-        await client.publish(self._stream.topic("bars"), payload)
-        if self._rate:
-            await asyncio.sleep(1 / self._rate)
+    async def _send_some(self, client: aiomqtt.Client, sent: Integers, count: int) -> None:
+        """Send up to `count` of the next bars, and note them in `sent`."""
+        unsent = (self._firsts + sent)[sent < self._counts]
+        if not len(unsent) or (self._received < 0).any():
+            return
+        for turn in range(self._turns[unsent].min(), len(self._order)):
+            place = int(self._firsts.searchsorted(self._order[turn], "right")) - 1
+            if (index := int(self._order[turn] - self._firsts[place])) == sent[place]:
+                if count <= 0 or index >= self._decided[place] + _AHEAD:
+                    return
+                # QoS 0 is enough: `previous` shows the daemon any hole, and its cursor shows us.
+                await client.publish(self._topics[place], self._payload(place, index))
+                sent[place], count = index + 1, count - 1
+                if self._rate:
+                    await asyncio.sleep(1 / self._rate)
+
+    def _payload(self, place: int, index: int) -> str:
+        panel, times = self._panel, self._times[place]
+        [message] = messages_of(panel.bars[place][index : index + 1])
+        sequel: dict[str, Any]
+        if index + 1 < len(times):
+            sequel = {"next": int(times[index + 1])}
+        elif times[-1] < panel.times[-1] - longest_closure(self._timeframe):
+            sequel = {"delisted": True}
+        else:
+            sequel = {"until": int(panel.times[-1]) + self._timeframe}
+        previous, point = int(times[index - 1]) if index else None, self._points.get(panel.symbols[place]) or 1
+        hints = sequel if len(panel.symbols) > 1 else {}
+        return bar_payload(message.bar, previous, point, True, further=message.further, **hints)  # screened as a file

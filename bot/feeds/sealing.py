@@ -24,7 +24,7 @@ class Sealer:
         self._due = np.full(len(symbols), EARLIEST)  # no further bar of a symbol is expected up to this step
         self._promised = np.full(len(symbols), is_polled)  # its next bars exist, and will come
         self._missed = np.zeros(len(symbols), int)
-        self._sealed = self._newest = EARLIEST
+        self._sealed = self._first_open = self._newest = EARLIEST
         self._is_fresh = False  # the newest step
         self._progress = asyncio.Event()
 
@@ -36,13 +36,15 @@ class Sealer:
 
     def resume(self, step: int) -> None:
         """Go on after a step that was sealed before a restart."""
-        self._sealed, self._newest = step, max(self._newest, step)
+        self._sealed, self._newest = max(self._sealed, step), max(self._newest, step)
 
     def note_bar(self, symbol: str, step: int, due: int | None, fresh: bool) -> None:
         """Note a bar. `due` is what its feed has said of the next, as the journal stores it."""
         place = self._places[symbol]
         # Only bars that the open steps wait for extend the wait. Later steps must not, or it might never end.
-        if step <= self._newest or self.sealed == self._newest:
+        if step > self._newest == self.sealed:
+            self._first_open = step
+        if step < self._newest or step == self._first_open:
             self._progress.set()
         if step > self._newest:
             self._newest, self._is_fresh = step, fresh

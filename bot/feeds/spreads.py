@@ -33,6 +33,10 @@ class FeedSpreads:
         self.wants_quote = False  # whether the last bar left its spread open
         self.memory = 0 if len(earlier) and earlier["spread"].all() else MEMORY  # bars that a restart needs
 
+    @property
+    def quoted_after(self) -> int | None:
+        return self._quoted[0] if self._quoted else None
+
     def note_quote(self, after: int, spread: float) -> None:
         """Take the spread that the venue quoted as the bar of `after` closed, which is where the next one fills."""
         self._quoted = after, spread

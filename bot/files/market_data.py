@@ -4,17 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from bot.config.strategy import StrategySettings
+from bot.engine.inputs import lined_up
 from bot.files.reader import BarFile
 from bot.text import listing
-from strategies.features.links import as_of, with_links
-from strategies.market.bars import Bars, with_columns
-from strategies.market.conversion import RateSource
-from strategies.market.market import RATE
 from strategies.portfolio.panel import Panel, Series
-from bot.engine.inputs import lined_up
 
 
 @dataclass(frozen=True, eq=False)

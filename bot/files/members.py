@@ -2,33 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
-
-from pydantic import model_validator
+from typing import Any
 
 from bot.config.load import validated
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files.instruments import NO_ROW, InstrumentRow
 from bot.text import listing, printable
-from strategies.market.conversion import RateSource, as_dollars, common_currency, has_sure_quote, rate_source
+from strategies.market.conversion import (
+    RateSource,
+    as_dollars,
+    common_currency,
+    has_sure_quote,
+    rate_source,
+    usual_pair,
+)
 from strategies.market.instrument import Instrument, usual_capital
-from strategies.market.settings import MarketSettings
+from strategies.market.settings import ListedTerms, MarketSettings
 from strategies.settings import merged
-
-
-class _Listed(MarketSettings):
-    """A symbol whose currencies the venue states, so that a guess from its name must not refuse it."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        return self
 
 
 class Members:
     """Holds the terms of the `traded` symbols as far as they are known before any bars are read.
 
-    `at_hand` are all the symbols that have a file, and may so give a rate. `listed` is what a venue says of them.
+    `at_hand` are all the symbols that have a file, and may so give a rate. A daemon gives what its venue has `listed`,
+    and can ask its feed for a rate that is not at hand.
     """
 
     def __init__(
@@ -38,9 +36,9 @@ class Members:
         rows: Mapping[str, InstrumentRow],
         traded: Sequence[str],
         at_hand: Sequence[str],
-        listed: Mapping[str, Instrument] = {},
+        listed: Mapping[str, Instrument] | None = None,
     ) -> None:
-        self._listed = listed
+        self._listed, self._has_feed = listed or {}, listed is not None
         self._keys, self._rows, self._traded, self._at_hand = keys, rows, traded, at_hand
         self._sizing = provisional.sizing
         self._terms: dict[str, MarketSettings] = {}
@@ -71,9 +69,13 @@ class Members:
             return strategy.with_point(points.get(symbol)).with_rates(self.rates)
         keys |= {"symbols": self._traded} | shared | self._sizing_keys()
         own = ("instrument", "costs", "hours", "lots")
-        return validated(StrategySettings, keys, lambda _: "").with_rates(self.rates).with_members(
-            self._validated(symbol, shared | self._conversion(symbol), own).with_point(points.get(symbol))
-            for symbol in self._traded
+        return (
+            validated(StrategySettings, keys, lambda _: "")
+            .with_rates(self.rates)
+            .with_members(
+                self._validated(symbol, shared | self._conversion(symbol), own).with_point(points.get(symbol))
+                for symbol in self._traded
+            )
         )
 
     @property
@@ -96,7 +98,9 @@ class Members:
         keys = {key: value for key, value in self._row(symbol).over(self._keys).items() if key in own}
         place = ": ".join(filter(None, (self._row(symbol).place, printable(symbol))))
         listed = self._listed.get(symbol)
-        terms = validated(_Listed if listed else MarketSettings, merged(keys, over) | {"symbol": symbol}, lambda _: place)
+        terms = validated(
+            ListedTerms if listed else MarketSettings, merged(keys, over) | {"symbol": symbol}, lambda _: place
+        )
         return terms.listed_as(listed) if listed else terms
 
     def _sizing_keys(self) -> dict[str, Any]:
@@ -133,6 +137,8 @@ class Members:
             self.rates[symbol] = source
         elif not quote or not has_sure_quote(terms):
             self._unconverted[symbol] = f"an unknown currency counts as {currency}"
+        elif self._has_feed and (source := usual_pair(quote, currency)):
+            self.rates[symbol] = source
         else:
             raise UserError(
                 f"{printable(symbol)} earns in {quote}, and the account counts in {currency}; add a file of "

@@ -12,14 +12,13 @@ from bot.files.market_data import MarketData
 from bot.files.members import Members
 from bot.files.reader import BarFile
 from bot.text import listing, printable
-from strategies.market.bars import iso
+from strategies.market.bars import iso, longest_closure
 from strategies.market.instrument import Instrument
 from strategies.portfolio.panel import MAX_SYMBOLS, Panel
-from strategies.settings import DAY, duration_text
+from strategies.settings import duration_text
 
 Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str]], BarFile]
 _MOST_ERRORS = 5
-_STALE = 10 * DAY  # longer than any holiday
 
 
 def read_portfolio(
@@ -118,5 +117,5 @@ def _rate_notes(members: Members, files: Mapping[str, BarFile]) -> Iterator[str]
             )
         if first < first_rate:
             yield f"The bars of {symbol} before {start} are left out, as {source.symbol} gives no rate for them"
-        if own["time"][-1] > rates["time"][-1] + max(_STALE, timeframe):
+        if own["time"][-1] > rates["time"][-1] + longest_closure(timeframe):
             yield f"{source.symbol} ends at {end}, so the later profit of {symbol} is converted at its last close"

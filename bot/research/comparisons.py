@@ -71,7 +71,7 @@ def _risk_of_smallest_order(symbol: SymbolResult, market: Market, start: int) ->
 def resized(result: Backtest, sizing: SizingSettings) -> tuple[Floats, list[Floats]]:
     """Size the recorded signals anew, and trade them. Returns the profit at each step, and each symbol's lots."""
     strategy, symbols, policy = result.strategy, result.symbols, result.strategy.policy
-    sizer = Sizer(sizing, strategy.members, policy)
+    sizer = Sizer(sizing, strategy.members, policy.forecast_horizon)
     starts_round, markets = result.panel.starts_round(strategy.timeframe), [symbol.market for symbol in symbols]
     wanted, state, first = [np.zeros(len(symbol.bars)) for symbol in symbols], None, policy.lookback - 1
     for steps, spans in chunks(result.times, symbols):

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from bot.engine import trade
 from bot.engine.trade import Trade, basket_lines, csv_lines, trades_of
 from bot.research.backtest import Backtest
-from bot.text import csv_line
 from kernels.arrays import Integers, Records
 from kernels.records import REASONS
 
@@ -45,7 +44,9 @@ def trade_lines(result: Backtest) -> Iterator[str]:
     records, owners = _joined([symbol.trades for symbol in result.symbols], "close_time")
     if len(result.symbols) == 1:
         return csv_lines(trades_of(records))
-    return basket_lines([(result.panel.symbols[owner], each) for owner, each in zip(owners, trades_of(records), strict=True)])
+    return basket_lines(
+        [(result.panel.symbols[owner], each) for owner, each in zip(owners, trades_of(records), strict=True)]
+    )
 
 
 def trade_columns(result: Backtest) -> Columns:
@@ -59,10 +60,6 @@ def trade_columns(result: Backtest) -> Columns:
         **{name: trades[name] for name in ("open_price", "close_price", "profit")},
         "reason": np.array(REASONS, object)[trades["reason"]],
     }
-
-
-
-
 
 
 def fill_lines(result: Backtest) -> Iterator[str]:
@@ -90,5 +87,3 @@ def _joined(parts: Sequence[Records], time: str) -> tuple[Records, Integers]:
     records = np.concatenate(parts)
     order = records[time].argsort(kind="stable")
     return records[order], np.arange(len(parts)).repeat([len(part) for part in parts])[order]
-
-

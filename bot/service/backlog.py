@@ -5,10 +5,11 @@ They are stored at once and read back in blocks, so a backlog costs no memory an
 
 from itertools import islice
 
-import numpy as np
+import structlog
 
 from bot.engine.engine import Engine
-from bot.store.bars import EARLIEST, FRESH, STEP, SYMBOL, TIME, Row, by_symbol
+from bot.logs import Throttle
+from bot.store.bars import EARLIEST, FRESH, STEP, SYMBOL, TIME, Row, by_symbol, or_earliest
 from bot.store.journal import Journal
 from bot.store.panels import as_panel
 from strategies.portfolio.panel import Panel
@@ -20,16 +21,17 @@ _LATE_TOGETHER = 16  # symbols
 class Backlog:
     def __init__(self, name: str, engine: Engine, journal: Journal) -> None:
         self._name, self._engine, self._journal = name, engine, journal
-        self._traded = frozenset(engine.strategy.traded)
+        self._traded, self._throttle = frozenset(engine.strategy.traded), Throttle(3600)
         self.arrived: list[Row] = []  # not yet stored
-        last = engine.state.last_bar
-        self.taken = EARLIEST if last is None else last  # the engine has had every bar up to this step
+        self.unstored: dict[str, int | None] = {}  # for each of their symbols, the time of its last stored bar
+        self.taken = or_earliest(engine.state.last_bar)  # the engine has had every bar up to this step
         self.late: set[str] = set()  # but for these symbols, which have bars of steps that are past
-        self._stored = journal.last_received(name) or EARLIEST
+        self._stored = or_earliest(journal.last_received(name))
         self._block: tuple[Panel, bool, int] | None = None  # read and not yet decided: if it is fresh, and its end
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, previous: int | None) -> None:
         self.arrived.append(row)
+        self.unstored.setdefault(row[SYMBOL], previous)
         if row[STEP] <= self.taken or self._block:
             self.reopen(row[SYMBOL], row[STEP])
 
@@ -46,17 +48,23 @@ class Backlog:
 
     def store(self) -> list[Row]:
         """Write the bars that have arrived, and return them. It needs a transaction."""
-        arrived, self.arrived = self.arrived, []
+        arrived, self.arrived, self.unstored = self.arrived, [], {}
         self._journal.add_bars(self._name, arrived)
         self._stored = max(self._stored, *(row[STEP] for row in arrived), EARLIEST)
         return arrived
 
     def past_bars(self) -> Panel:
         """Return some symbols' bars of steps that are past, which are then no longer late."""
-        state, strategy, symbols = self._engine.state, self._engine.strategy, list(islice(sorted(self.late), _LATE_TOGETHER))
+        state, strategy, symbols = (
+            self._engine.state,
+            self._engine.strategy,
+            list(islice(sorted(self.late), _LATE_TOGETHER)),
+        )
         self.late.difference_update(symbols)
-        taken = {symbol: state.symbols[symbol].last_bar or EARLIEST for symbol in symbols}
-        found = self._journal.bars_between(self._name, symbols, min(taken.values()) - strategy.timeframe, (state.last_bar or 0) - 1)
+        taken = {symbol: or_earliest(state.symbols[symbol].last_bar) for symbol in symbols}
+        found = self._journal.bars_between(
+            self._name, symbols, min(taken.values()) - strategy.timeframe, (state.last_bar or 0) - 1
+        )
         new = {symbol: own.at(own.bars["time"] > taken[symbol]) for symbol, own in found.items()}
         return as_panel(self._name, strategy, new, self._journal)
 
@@ -86,6 +94,12 @@ class Backlog:
         new = (
             row
             for row in rows
-            if row[STEP] <= end and row[SYMBOL] in self._traded and row[TIME] > (known[row[SYMBOL]].last_bar or EARLIEST)
+            if row[STEP] <= end and row[SYMBOL] in self._traded and row[TIME] > or_earliest(known[row[SYMBOL]].last_bar)
         )
-        return as_panel(self._name, self._engine.strategy, by_symbol(new), self._journal), is_fresh, end
+        strategy, bars = self._engine.strategy, by_symbol(new)
+        panel = as_panel(self._name, strategy, bars, self._journal)
+        for symbol, source in strategy.rates.items():
+            if symbol in bars and not len(panel.bars[panel.symbols.index(symbol)]) and self._throttle.allows(symbol):
+                text = f"bars are left out until {source.symbol} has one to convert their profit"
+                structlog.get_logger().warning(text, strategy=self._name, symbol=symbol, notify=is_fresh)
+        return panel, is_fresh, end

@@ -1,14 +1,14 @@
 """Puts the daemon's parts together, and runs them until it is cancelled.
 
-A bar goes from the `FeedRouter` to a `StrategyRunner`, whose `Engine` decides. The runner commits that to the journal,
-and publishes a `TargetSnapshot` to the `ExecutionService`, whose `OrderManager` sends the order.
+A bar goes from the `FeedRouter` to a `StrategyFeed`, which seals its step. A `StrategyRunner` has its `Engine` decide,
+commits that to the journal, and publishes a `TargetSnapshot` to the `ExecutionService`, which sends the orders.
 """
 
 import asyncio
 import gc
 import signal
 import sqlite3
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from errno import EDQUOT, EFBIG, ENOSPC
 from functools import partial
@@ -30,21 +30,23 @@ from bot.service.execution import ExecutionService
 from bot.service.health.endpoint import served
 from bot.service.health.gauges import Gauges
 from bot.service.health.monitor import HealthMonitor, heartbeat_url, send_heartbeats
-from bot.service.listings import as_listed, follow_venue
+from bot.service.listings import follow_venue, listings
 from bot.service.pruning import keep_pruned
 from bot.service.router import FeedRouter
-from bot.service.runner import Runners, Services, StrategyRunner
+from bot.service.runner import Runners, StrategyRunner
+from bot.service.services import Services
 from bot.service.start import start_runners
 from bot.service.telemetry.alerts import Alerts, sender
 from bot.service.telemetry.metrics import Metrics
 from bot.service.telemetry.strategy import report_failure
+from bot.service.terms import on_terms
 from bot.service.warmup import warm_up_decisions, warm_up_trainings
 from bot.store.database import damage
 from bot.store.journal import Journal
-from bot.store.listing import settled
 from bot.store.lock import exclusive
 from bot.training.trainer import Trainer
 from bot.venues.venue import Venue, open_venue
+from strategies.market.instrument import Instrument
 
 log = structlog.get_logger()
 
@@ -101,14 +103,10 @@ class Daemon:
         venue = await stack.enter_async_context(open_venue(config.broker, ledger.owner)) if config.broker else None
         execution = ExecutionService(ledger, config.risk, clock)
 
-        def publish(strategies: Mapping[str, StrategySettings]) -> None:
-            for name, each in strategies.items():
-                execution.publish(name, TargetSnapshot(settled(name, each, journal), None) if each.live else None)
-
-        publish(config.strategies)
         source = venue if config.feed.kind == "broker" else None
         narrowest = source is not None and source.narrowest_spreads
-        services = Services(config.state_dir, journal, trainer, self._metrics, clock, execution.is_exposed, narrowest)
+        shared = config.state_dir, journal, trainer, self._metrics, clock, execution.is_exposed
+        services = Services(*shared, narrowest_spreads=narrowest, is_polled=source is not None)
         runners: dict[str, StrategyRunner] = {}
         commands = CommandHandler(runners, execution, services, partial(self._reload, runners, execution))
 
@@ -121,15 +119,26 @@ class Daemon:
                 execution.flatten(name)
             execution.publish(name, None)
 
+        def publish(names: Iterable[str], listed: Mapping[str, Instrument]) -> dict[str, StrategySettings]:
+            """Settle the strategies' terms, and tell the real account of the live ones."""
+            strategies = {}
+            for name in names:
+                try:
+                    strategies[name] = each = on_terms(name, config.strategies[name], journal, listed)
+                    execution.publish(name, TargetSnapshot(each, None) if each.live else None)
+                except UserError as error:
+                    on_failure(name, error)
+            return strategies
+
         for name, error in self._broken.items():
             on_failure(name, error)
+        strategies = publish(config.strategies, {})
         async with listening(config.state_dir, commands.handle), asyncio.TaskGroup() as tasks:
             async with execution.listing:
                 tasks.create_task(execution.run(venue))
-                publish(listed := await as_listed(config.strategies, venue))
-            runners |= await start_runners(
-                config.model_copy(update={"strategies": listed}), services, source, on_failure
-            )
+                if listed := await listings(strategies, venue):
+                    strategies = publish(strategies, listed)
+            runners |= await start_runners(strategies, services, source, on_failure)
             for runner in runners.values():
                 stack.callback(runner.close)
             commands.open_all()
@@ -166,6 +175,8 @@ class Daemon:
         for runner in runners.values():
             yield runner.decide(partial(on_commit, runner))
             yield runner.train()
+            if len(runner.feed.intakes) > 1:
+                yield runner.feed.keep_waiting()
             if venue:
                 yield follow_venue(runner, venue)
         yield health.run()

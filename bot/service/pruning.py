@@ -6,7 +6,8 @@ from pathlib import Path
 
 from bot.config.service import StorageSettings
 from bot.model_files import is_stored_model, model_path
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.store.journal import Journal
 
 _EVERY = 10  # seconds
@@ -32,15 +33,14 @@ async def keep_pruned(
 
 async def prune_bars(runner: StrategyRunner, services: Services, kept: int) -> None:
     """Delete a strategy's old bars, a few at a time so that no decision waits."""
-    state, journal = runner.engine.state, services.journal
+    state, strategy, journal = runner.engine.state, runner.strategy, services.journal
     newest = state.lineage.pending.last_bar if state.lineage.pending else state.last_bar
-    fine_tuned = (runner.strategy.policy.fine_tune_every or 0) + runner.strategy.policy.memory
-
-    kept = max(kept, runner.spreads.memory)
+    needed = strategy.training.window + (strategy.policy.fine_tune_every or 0) + strategy.policy.memory
+    rounds = max(kept // len(strategy.members), needed, *(each.spreads.memory for each in runner.feed.intakes.values()))
 
     def oldest_kept() -> int | None:
         with Journal(services.state_dir) as reader:
-            return reader.time_before(runner.name, newest, max(kept, runner.strategy.training.window + fine_tuned))
+            return reader.round_before(runner.name, strategy.traded, strategy.timeframe, newest, rounds)
 
     if (cutoff := await asyncio.to_thread(oldest_kept)) is not None:
         while journal.drop_some_before(runner.name, cutoff):  # noqa: ASYNC110

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 
 import aiomqtt
@@ -11,7 +10,15 @@ import structlog
 
 from bot.clock import Clock
 from bot.config.connections import MqttSettings
-from bot.feeds.messages import BarMessage, Cursor, SkippedMessageError, Stream, cursor_payload, parse_bar, require_valid
+from bot.feeds.messages import (
+    Cursor,
+    SkippedMessageError,
+    Stream,
+    cursor_payload,
+    messages_of,
+    parse_bar,
+    require_valid,
+)
 from bot.feeds.polling import Poller, Subscriber, pollers_for
 from bot.logs import Throttle
 from bot.mqtt import MqttConnection
@@ -23,15 +30,15 @@ from strategies.market.bars import Bars
 log = structlog.get_logger()
 
 
-def stream_of(runner: StrategyRunner) -> Stream:
-    return Stream(runner.strategy.symbol, runner.strategy.timeframe)
-
-
 class FeedRouter:
     def __init__(self, runners: Iterable[StrategyRunner], metrics: Metrics, clock: Clock) -> None:
         self._runners: dict[Stream, list[StrategyRunner]] = defaultdict(list)
-        for runner in runners:
-            self._runners[stream_of(runner)].append(runner)
+        self._streams = {
+            each: [Stream(symbol, each.strategy.timeframe) for symbol in each.feed.intakes] for each in runners
+        }
+        for runner, streams in self._streams.items():
+            for stream in streams:
+                self._runners[stream].append(runner)
         self._topics = {stream.topic("bars"): stream for stream in self._runners}
         self._metrics, self._clock = metrics, clock
         self._throttle = Throttle(clock=clock.monotonic)
@@ -50,37 +57,51 @@ class FeedRouter:
     async def poll(self, venue: Venue, strict: bool) -> None:
         async with asyncio.TaskGroup() as tasks:
             for stream, runners in self._runners.items():
-                for poller in pollers_for(venue, stream, map(self._subscriber, runners), self._clock):
+                for poller in pollers_for(
+                    venue, stream, [self._subscriber(stream, each) for each in runners], self._clock
+                ):
                     self._sources.append(poller)
                     tasks.create_task(poller.run(strict))
 
     def ask_again(self, runner: StrategyRunner) -> None:
-        """Publish a strategy's cursor again, so that the publisher resends from there."""
-        self._published.pop(stream_of(runner), None)
+        """Publish a strategy's cursors again, so that the publisher resends from there."""
+        for stream in self._streams[runner]:
+            self._published.pop(stream, None)
         self.on_commit(runner)
 
-    def _subscriber(self, runner: StrategyRunner) -> Subscriber:
-        admission = runner.admission
-        return Subscriber(runner.strategy.bars_needed, lambda: admission.last_seen, partial(self._take, runner))
+    def _subscriber(self, stream: Stream, runner: StrategyRunner) -> Subscriber:
+        feed, symbol = runner.feed, stream.symbol
+        admission, take = feed.intakes[symbol].admission, partial(self._take, stream, runner)
+        news = partial(feed.note_poll, symbol), partial(feed.note_delisting, symbol)
+        return Subscriber(runner.strategy.bars_needed, lambda: admission.last_seen, take, *news)
 
-    def _take(self, runner: StrategyRunner, bars: Bars) -> None:
+    def _take(self, stream: Stream, runner: StrategyRunner, bars: Bars) -> None:
         now = self._clock.now()
-        for bar in bars.tolist():
-            with self._counting_skips(runner):
-                runner.receive(BarMessage(require_valid(bar), closed=True, previous=None), False, now)
+        for message in messages_of(bars):
+            try:
+                require_valid(message.bar)
+                runner.feed.receive(stream.symbol, message, False, now)
+            except SkippedMessageError as skip:
+                self._count(stream, runner, skip)
 
     def _on_message(self, message: aiomqtt.Message) -> None:
         if (stream := self._topics.get(message.topic.value)) is None:
             return  # the MQTT broker remembers a subscription of a strategy that has been removed
-        now = self._clock.now()
-        with self._counting_skips(*self._runners[stream]):
+        now, runners = self._clock.now(), self._runners[stream]
+        try:
             bar = parse_bar(message.payload)
-            for runner in self._runners[stream]:
-                with self._counting_skips(runner):
-                    runner.receive(bar, message.retain, now)
+        except SkippedMessageError as skip:
+            for runner in runners:
+                self._count(stream, runner, skip)
+            return
+        for runner in runners:
+            try:
+                runner.feed.receive(stream.symbol, bar, message.retain, now)
+            except SkippedMessageError as skip:
+                self._count(stream, runner, skip)
 
     def on_commit(self, runner: StrategyRunner) -> None:
-        self._moved.add(stream_of(runner))
+        self._moved.update(self._streams[runner])
         self._wake.set()
 
     async def _publish_cursors(self, client: aiomqtt.Client) -> None:
@@ -90,7 +111,9 @@ class FeedRouter:
             while self._moved:
                 stream = self._moved.pop()
                 working = [runner for runner in self._runners[stream] if not runner.row.failure]
-                times = zip(*(runner.cursor for runner in working or self._runners[stream]), strict=True)
+                times = zip(
+                    *(runner.feed.cursor(stream.symbol) for runner in working or self._runners[stream]), strict=True
+                )
                 cursor = Cursor(*(None if None in each else min(each) for each in times))
                 if self._published.get(stream) != cursor:
                     self._published[stream] = cursor
@@ -98,16 +121,11 @@ class FeedRouter:
             self._wake.clear()
             await self._wake.wait()
 
-    @contextmanager
-    def _counting_skips(self, *runners: StrategyRunner) -> Iterator[None]:
-        try:
-            yield
-        except SkippedMessageError as skip:
-            for runner in runners:
-                name = runner.name
-                runner.admission.on_skip(skip)
-                if skip.reason == "filler":
-                    self.on_commit(runner)  # its cursor has passed the bar
-                self._metrics.skipped.labels(name, skip.reason).inc()
-                if count := self._throttle.allows(f"{stream_of(runners[0])} {skip.reason}"):
-                    log.warning("message skipped", strategy=name, reason=skip.reason, detail=str(skip), count=count)
+    def _count(self, stream: Stream, runner: StrategyRunner, skip: SkippedMessageError) -> None:
+        runner.feed.intakes[stream.symbol].admission.on_skip(skip)
+        if skip.reason == "filler":
+            self.on_commit(runner)  # its cursor has passed the bar
+        self._metrics.skipped.labels(runner.name, skip.reason).inc()
+        if count := self._throttle.allows(f"{self._streams[runner][0]} {skip.reason}"):
+            facts = {"symbol": stream.symbol, "reason": skip.reason, "detail": str(skip), "count": count}
+            log.warning("message skipped", strategy=runner.name, **facts)

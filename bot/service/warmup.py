@@ -12,7 +12,7 @@ from bot.config.strategy import StrategySettings
 from bot.engine.engine import Engine
 from bot.errors import UserError
 from bot.service.runner import StrategyRunner
-from bot.training.trainer import DeadlineError, Trainer, warm_up_bars, warm_up_training
+from bot.training.trainer import DeadlineError, Trainer, for_warm_up, warm_up_training
 from kernels.records import TARGET
 from strategies.model import Model, Provenance
 from strategies.registry import is_plugin
@@ -65,15 +65,18 @@ def _alike(runners: Iterable[StrategyRunner]) -> Iterable[list[StrategyRunner]]:
     groups: dict[object, list[StrategyRunner]] = {}
     for runner in runners:
         keys = runner.strategy.model_dump_json(include={"policy": True, "training": {"device", "cluster"}})
-        groups.setdefault((type(runner.strategy.policy), keys), []).append(runner)
+        groups.setdefault(
+            (type(runner.strategy.policy), keys, runner.strategy.is_portfolio, runner.strategy.sizer), []
+        ).append(runner)
     return groups.values()
 
 
 def _decide(strategy: StrategySettings, model: Model) -> None:
-    engine, bars = Engine(strategy, frozen=model), warm_up_bars(strategy)
+    strategy, panel = for_warm_up(strategy)
+    engine, done = Engine(strategy, frozen=model), 0
     if model is _NO_MODEL:
         dtype = float if strategy.policy.gives_forecasts else TARGET
-        engine.decide_with(lambda _, block: Decision(np.zeros(len(block.rows), dtype)))
-    while engine.state.bars < len(bars) - 1:
-        engine.on_bars(bars[engine.state.bars : -1])
-    engine.on_bars(bars[-1:])
+        engine.decide_with(lambda questions: [Decision(np.zeros(len(block.rows), dtype)) for _, block in questions])
+    while step := engine.on_bars(panel[done:-1]) if done < len(panel) - 1 else None:
+        done += len(step.panel)
+    engine.on_bars(panel[-1:])

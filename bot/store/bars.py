@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bot.store.database import Database
-from kernels.arrays import Bools, Integers
+from kernels.arrays import Bools
 from strategies.market.bars import CARRY, COLUMNS, FUNDING, NO_BARS, Bars, column, further_columns, layout
 from strategies.portfolio.panel import NO_SERIES, Series
 
@@ -27,6 +27,10 @@ _OF_SYMBOLS = "strategy = ? AND symbol IN (SELECT value FROM json_each(?))"
 _CHUNK = 50_000  # rows held as Python objects at a time
 
 
+def or_earliest(time: int | None) -> int:
+    return EARLIEST if time is None else time
+
+
 def bar_row(
     step: int, symbol: str, bar: tuple[Any, ...], further: Mapping[str, float], fresh: bool, due: int | None
 ) -> Row:
@@ -35,13 +39,15 @@ def bar_row(
     return step, symbol, *bar, *rates, json.dumps(others) if others else None, fresh, due
 
 
-def rows_of(symbol: str, series: Series) -> Iterator[Row]:
+def rows_of(symbol: str, series: Series, due: int | None = None) -> Iterator[Row]:
     """Yield the rows of a symbol's old bars. SQLite stores NaN as NULL."""
     bars = series.bars
     names = [name for name in further_columns(bars) if name not in (FUNDING, CARRY)]
     others = (json.dumps(dict(zip(names, bar, strict=True))) for bar in bars[names].tolist()) if names else repeat(None)
-    values = (column.tolist() for column in (*(bars[name] for name in COLUMNS), *(column(bars, r) for r in (FUNDING, CARRY))))
-    return zip(series.steps.tolist(), repeat(symbol), *values, others, repeat(False), repeat(None), strict=False)
+    values = (
+        column.tolist() for column in (*(bars[name] for name in COLUMNS), *(column(bars, r) for r in (FUNDING, CARRY)))
+    )
+    return zip(series.steps.tolist(), repeat(symbol), *values, others, repeat(False), repeat(due), strict=False)
 
 
 def by_symbol(rows: Iterable[Row]) -> dict[str, Series]:
@@ -97,8 +103,18 @@ class BarTables(Database):
         step: int | None = self.value("SELECT max(step) FROM bars WHERE strategy = ?", name)
         return step
 
+    def step_after(self, name: str, symbol: str, time: int | None, timeframe: int) -> int:
+        """Return the step of a symbol's next bar, or `LATEST` if it has none."""
+        query = (
+            "SELECT step FROM bars WHERE strategy = ?1 AND symbol = ?2 AND step > ?3 - ?4 AND time > ?3 ORDER BY step"
+        )
+        step = self.value(query, name, symbol, or_earliest(time), timeframe)
+        return LATEST if step is None else int(step)
+
     def due(self, name: str, symbol: str, step: int) -> int | None:
-        due: int | None = self.value("SELECT due FROM bars WHERE strategy = ? AND step = ? AND symbol = ?", name, step, symbol)
+        due: int | None = self.value(
+            "SELECT due FROM bars WHERE strategy = ? AND step = ? AND symbol = ?", name, step, symbol
+        )
         return due
 
     def rows_after(self, name: str, step: int, until: int, count: int) -> list[Row]:
@@ -118,7 +134,9 @@ class BarTables(Database):
         self, name: str, symbols: Collection[str], count: int, until: int = LATEST, times: Mapping[str, int] = {}
     ) -> dict[str, Series]:
         """Return each symbol's last `count` bars up to a step, and up to its time among the `times`."""
-        query = f"SELECT {_ROW} FROM bars WHERE {_OF_SYMBOLS} AND (step, symbol) < (?, ?) ORDER BY 1 DESC, 2 DESC LIMIT ?"
+        query = (
+            f"SELECT {_ROW} FROM bars WHERE {_OF_SYMBOLS} AND (step, symbol) < (?, ?) ORDER BY 1 DESC, 2 DESC LIMIT ?"
+        )
         parts: dict[str, list[Series]] = {symbol: [] for symbol in symbols}
         wanted, before = dict.fromkeys(symbols, count), (until + 1, "")
         while wanted := {symbol: left for symbol, left in wanted.items() if left > 0}:
@@ -126,7 +144,9 @@ class BarTables(Database):
             if not (rows := self.db.execute(query, (name, json.dumps(list(wanted)), *before, limit)).fetchall()):
                 break
             before = rows[-1][:2]
-            for symbol, series in by_symbol(row for row in rows[::-1] if row[TIME] <= times.get(row[SYMBOL], LATEST)).items():
+            for symbol, series in by_symbol(
+                row for row in rows[::-1] if row[TIME] <= times.get(row[SYMBOL], LATEST)
+            ).items():
                 parts[symbol].append(series.at(slice(-wanted[symbol], None)))
                 wanted[symbol] -= len(series.bars)
         return {symbol: Series.joined(reversed(own)) for symbol, own in parts.items()}
@@ -138,10 +158,12 @@ class BarTables(Database):
     def bars_after(self, name: str, symbol: str, time: int | None, count: int) -> tuple[Bars, Bools]:
         """Return a symbol's next bars, and which of them were fresh."""
         query = f"SELECT {_ROW} FROM bars WHERE strategy = ?1 AND symbol = ?2 AND step > ?3 AND time > ?3 ORDER BY step"
-        rows = self.db.execute(f"{query} LIMIT ?4", (name, symbol, EARLIEST if time is None else time, count)).fetchall()
+        rows = self.db.execute(f"{query} LIMIT ?4", (name, symbol, or_earliest(time), count)).fetchall()
         return by_symbol(rows).get(symbol, NO_SERIES).bars, np.array([row[FRESH] for row in rows], np.bool_)
 
-    def round_before(self, name: str, symbols: Collection[str], timeframe: int, until: int | None, count: int) -> int | None:
+    def round_before(
+        self, name: str, symbols: Collection[str], timeframe: int, until: int | None, count: int
+    ) -> int | None:
         """Return the first step of the `count` rounds that end with this step; None if there are fewer."""
         query = f"SELECT DISTINCT step FROM bars WHERE {_OF_SYMBOLS} AND step <= ? ORDER BY step DESC"
         steps = (step for (step,) in self.db.execute(query, (name, json.dumps(list(symbols)), until)))

@@ -2,20 +2,17 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState, TrainingRun
 from bot.engine.trade import Trade, VirtualFill, fills_of, trades_of
 from bot.store.bars import BarTables
 from bot.store.database import dump
-from strategies.market.settings import MarketSettings
 from bot.store.identity import Identity
-from kernels.arrays import Bools, Records
-from strategies.market.bars import BAR, COLUMNS, Bars
-
+from kernels.arrays import Records
+from strategies.market.bars import Bars
+from strategies.market.settings import MarketSettings
 
 
 class StrategyRow(NamedTuple):
@@ -35,8 +32,6 @@ class TrainingRow(NamedTuple):
     model: str | None
     failure: str | None
     refused: bool
-
-
 
 
 class Journal(BarTables):
@@ -111,7 +106,9 @@ class Journal(BarTables):
 
     def symbol_trades(self, name: str) -> Iterator[tuple[str, Trade]]:
         """Yield the closed virtual trades with their symbols, in the order in which they closed."""
-        rows = self.db.execute("SELECT * FROM trades WHERE strategy = ? ORDER BY close_time, symbol, open_time", (name,))
+        rows = self.db.execute(
+            "SELECT * FROM trades WHERE strategy = ? ORDER BY close_time, symbol, open_time", (name,)
+        )
         return ((row[-1], Trade(*row[1:-1])) for row in rows)
 
     def trade_opened_at(self, name: str, symbol: str, time: int) -> Trade | None:
@@ -144,4 +141,3 @@ class Journal(BarTables):
             models |= {lineage.model, lineage.pending.model if lineage.pending else None}
             models |= {model for (model,) in self.db.execute(query, (name, kept))}
         return set(filter(None, models))
-

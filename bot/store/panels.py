@@ -29,7 +29,10 @@ def as_panel(name: str, strategy: StrategySettings, bars: Mapping[str, Series], 
 def recent_bars(name: str, strategy: StrategySettings, state: EngineState, journal: BarTables) -> dict[str, Bars]:
     """Return the bars from which the engine resumes."""
     taken = {symbol: own.last_bar for symbol, own in state.symbols.items() if own.last_bar is not None}
-    symbols, until = [symbol for symbol in strategy.traded if symbol in taken], (state.last_bar or 0) + strategy.timeframe
+    symbols, until = (
+        [symbol for symbol in strategy.traded if symbol in taken],
+        (state.last_bar or 0) + strategy.timeframe,
+    )
     panel = as_panel(name, strategy, journal.last_bars(name, symbols, strategy.policy.memory, until, taken), journal)
     return dict(zip(panel.symbols, panel.bars, strict=True))
 

@@ -82,6 +82,11 @@ def min_gap(timeframe: int) -> int:
     return min(whole_gap(timeframe), max(900, timeframe // 4))
 
 
+def longest_closure(timeframe: int) -> int:
+    """Return a time without bars that is longer than any holiday."""
+    return 10 * max(86_400, timeframe)
+
+
 def iso(time: int) -> str:
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -7,6 +7,7 @@ from strategies.market.instrument import guess_instrument
 from strategies.market.settings import MarketSettings
 
 _DOLLARS = "USD", "USDT", "USDC", "FDUSD", "BUSD", "TUSD", "DAI"
+_BASE_FIRST = "EUR", "GBP", "AUD", "NZD", "USD", "CAD", "CHF"
 
 
 class RateSource(NamedTuple):
@@ -22,7 +23,11 @@ def as_dollars(currency: str | None) -> str | None:
 def has_sure_quote(terms: MarketSettings) -> bool:
     """Say whether its quote currency is known. A name is no proof of one where the user states another kind."""
     guess = guess_instrument(terms.symbol)
-    return bool(terms.instrument.quote or (guess.quote and guess.kind == terms.contract.kind))
+    return bool(
+        terms.instrument.quote
+        or (terms.listed and terms.listed.known and terms.listed.quote)
+        or (guess.quote and guess.kind == terms.contract.kind)
+    )
 
 
 def common_currency(members: Iterable[MarketSettings]) -> str:
@@ -43,3 +48,11 @@ def rate_source(quote: str, currency: str, symbols: Mapping[str, MarketSettings]
             if tuple(map(as_dollars, sides)) == wanted:
                 found.append((sides != (quote, currency), inverse, symbol))
     return next((RateSource(symbol, inverse) for _, inverse, symbol in sorted(found)), None)
+
+
+def usual_pair(quote: str, currency: str) -> RateSource | None:
+    """Name the pair in which the forex market prices one currency in another, if it does."""
+    sides = quote, as_dollars(currency) or currency
+    first, second = sorted(sides, key=lambda each: _BASE_FIRST.index(each) if each in _BASE_FIRST else len(_BASE_FIRST))
+    pair = guess_instrument(first + second)
+    return RateSource(first + second, inverse=first != quote) if pair.known and pair.kind == "forex" else None

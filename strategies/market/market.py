@@ -31,8 +31,6 @@ def nights(times: Integers, kind: Kind) -> Floats:
     return rollovers(np.ascontiguousarray(times), *broker.changes(int(times[0]), int(times[-1])), broker.shift)
 
 
-
-
 @dataclass(frozen=True)
 class Market:
     terms: MarketSettings

@@ -110,3 +110,11 @@ class MarketSettings(Settings):
                 f"{self.currency}; set instrument.conversion or instrument.quote, or leave account.currency out"
             )
         return self
+
+
+class ListedTerms(MarketSettings):
+    """A symbol whose currencies the venue states, so that a guess from its name must not refuse it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        return self

@@ -96,8 +96,6 @@ class Panel:
         return type(self)(self.symbols, bars, steps, times)
 
 
-
-
 def step_of(time: Any, following: Any, timeframe: int) -> Any:
     """Return a bar's step, or that of each, from its opening and the next bar's.
 
@@ -105,5 +103,3 @@ def step_of(time: Any, following: Any, timeframe: int) -> Any:
     """
     length = following - time
     return time + (length - timeframe) * (length <= 2 * timeframe - whole_gap(timeframe))
-
-

@@ -9,7 +9,6 @@ from kernels.risk import observe_past
 from kernels.sizing import CLOSE, HOLD_SHORT, SIGNAL, SizingRules, estimate, size_steps
 from strategies.market.market import Market
 from strategies.market.settings import MarketSettings
-from strategies.policy import PolicySettings
 from strategies.portfolio.panel import Panel
 from strategies.portfolio.settings import SizingSettings
 from strategies.portfolio.sizer_state import SizerState
@@ -18,9 +17,9 @@ _TRADING_DAYS = 365  # at most
 
 
 class Sizer:
-    def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], policy: PolicySettings) -> None:
-        """Weigh a fill's cost against the policy's forecasts. If it has none, its signals are relative risks to hold."""
-        capital, horizon = float(members[0].capital), policy.horizon_bars if policy.gives_forecasts else 0
+    def __init__(self, settings: SizingSettings, members: Sequence[MarketSettings], horizon: float) -> None:
+        """Weigh a fill's cost against `horizon` bars of its forecast. With 0, signals are relative risks to hold."""
+        capital = float(members[0].capital)
         self._correlations: tuple[SizerState, Floats] | None = None  # those of the state that was last returned
         sizes = [(each.contract.lot_step, each.contract.min_lots, each.contract.min_value) for each in members]
         orders = np.nan_to_num(np.array(sizes, float).T.copy()) * settings.whole_lots

@@ -49,6 +49,9 @@ class SizerState(Stored):
     def for_symbols(self, names: Sequence[str]) -> "SizerState":
         """Return the state for another basket. A symbol that is new to it starts as one that has had no bar."""
         places, state = {name: place for place, name in enumerate(self.names)}, SizerState.after(None, names)
-        new, old = [at for at, name in enumerate(names) if name in places], [places[each] for each in names if each in places]
+        new, old = (
+            [at for at, name in enumerate(names) if name in places],
+            [places[each] for each in names if each in places],
+        )
         state.portfolio, state.symbols[new], state.weeks[:, new] = self.portfolio, self.symbols[old], self.weeks[:, old]
         return state

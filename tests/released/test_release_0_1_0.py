@@ -25,7 +25,8 @@ from bot.model_files import load_model, save_model
 from bot.research.resolve import StrategyArgs
 from bot.service.execution import ExecutionService
 from bot.service.health.status import status
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.service.start import apply_changes, changed_keys, restore_engine
 from bot.service.telemetry.metrics import Metrics
 from bot.store import migrations
@@ -85,10 +86,12 @@ def test_a_migration_keeps_a_copy_and_loses_no_row_and_no_value(config):
     ):
         assert (old.execute("PRAGMA user_version").fetchone()[0], list(old.iterdump())) == before
         for table in ("identity", "decisions", "trades", "trainings", "fills", "accounts"):
-            query = f"SELECT * FROM {table}"
+            columns = ", ".join(row[1] for row in old.execute(f"PRAGMA table_info({table})"))
+            query = f"SELECT {columns if table in ('decisions', 'trades') else '*'} FROM {table}"
             assert journal.db.execute(query).fetchall() == old.execute(query).fetchall() != []
         in_price = [(*row[:7], pytest.approx(row[7] * 1e-5), row[8]) for row in old.execute("SELECT * FROM bars")]
-        assert journal.db.execute("SELECT * FROM bars").fetchall() == in_price != []
+        query = "SELECT strategy, time, open, high, low, close, volume, spread, fresh FROM bars"
+        assert journal.db.execute(query).fetchall() == in_price != []
         ledger = Ledger(journal)
         pairs = [(ledger.states_of(name)[0], text) for _, name, text in old.execute("SELECT * FROM books")]
         pairs += [(ledger.order(key), text) for key, text in old.execute("SELECT id, ticket FROM orders")]
@@ -96,6 +99,7 @@ def test_a_migration_keeps_a_copy_and_loses_no_row_and_no_value(config):
             kept = {
                 key: each for key, each in json.loads(text).items() if key not in ("recipe", "money", "live", "paused")
             }
+            kept["also the symbol's"] = kept["last_bar"]
             kept["also in profit"] = kept["paper_trades"]
             pairs.append((journal.engine_state(name), json.dumps(kept)))
     for state, text in pairs:
@@ -199,7 +203,7 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
         }
         venue.move(float(bars["close"][STORED_BARS - 1]))
         for name, runner in runners.items():
-            runner.received_at = 0
+            runner.feed.received_at = 0
             runner.engine.decide_with(decider_for(runner.strategy.policy))
             service.publish(name, runner.snapshot())
         running = asyncio.create_task(service.run(venue))
@@ -208,7 +212,9 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
         assert service.managers["in_doubt"].tracker.is_busy
         for bar in bars[STORED_BARS:].tolist():
             for name in ("pinned", "locked", "halted")[: 3 if len(venue.sent) < 4 else 1]:
-                runners[name].receive(BarMessage(bar, True, None, point=None), False, bar[0] + 900)
+                runners[name].feed.receive(
+                    runners[name].strategy.symbol, BarMessage(bar, True, None, point=None), False, bar[0] + 900
+                )
                 runners[name]._step()  # the others wait for a training, which fresh bars do not
                 if len(venue.sent) < 4:
                     venue.now = bar[0] + 900

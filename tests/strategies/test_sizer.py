@@ -23,9 +23,9 @@ def sized(bars, forecasts, terms=None, **keys):
     strategy, panel = basket(bars, terms, sizing=keys.pop("sizing", True), costs=keys.pop("costs", FREE), **keys)
     signals = [np.full(len(own) - 128, forecast) for own, forecast in zip(panel.bars, forecasts, strict=True)]
     markets = markets_of(strategy.members, strategy.policy, panel)
-    lots = Sizer(strategy.sizer, strategy.members, strategy.policy).size(None, panel, panel.starts_round(86_400), markets, signals)[
-        0
-    ]
+    lots = Sizer(strategy.sizer, strategy.members, strategy.policy.forecast_horizon).size(
+        None, panel, panel.starts_round(86_400), markets, signals
+    )[0]
     risks = [
         own[-200:] * each["close"][-200:] * np.diff(np.log(each["close"])).std()
         for own, each in zip(lots, panel.bars, strict=True)

@@ -70,7 +70,12 @@ def build_trials(paths: Sequence[Path], grid: Sequence[str], args: StrategyArgs,
         settings = strategy.model_dump_json(exclude={"model": True, "training": {"cluster"}})
         settings += str(sorted(strategy.training.model_fields_set & {"window"}))  # a default one fits the history
         members = [member.model_dump_json() for member in strategy.members if member is not strategy]
-        bars = {symbol: cache.digest(file) for symbol, file in data.files.items()}, data.rates, data.assumed, period
+        bars = (
+            {symbol: cache.digest(file) for symbol, file in data.files.items()},
+            data.strategy.rates,
+            data.assumed,
+            period,
+        )
         parts = release(), bars, settings, members, code_digest(strategy.policy), frozen and frozen.checksum
         trials.append(Trial(path, point, data, period, frozen, hashlib.sha256(repr(parts).encode()).hexdigest()))
     return trials

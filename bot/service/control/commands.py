@@ -8,7 +8,8 @@ from bot.errors import UserError
 from bot.model_files import load_model_for, model_path
 from bot.service.control.socket import Command
 from bot.service.execution import ExecutionService
-from bot.service.runner import Runners, Services, StrategyRunner
+from bot.service.runner import Runners, StrategyRunner
+from bot.service.services import Services
 
 log = structlog.get_logger()
 

@@ -23,7 +23,8 @@ from bot.feeds.messages import Stream
 from bot.mqtt import MqttConnection, subscribe
 from bot.service.health.endpoint import served
 from bot.service.health.monitor import heartbeat_url
-from bot.service.start import changed_keys, read_history, restore_engine
+from bot.service.history import read_history
+from bot.service.start import changed_keys, restore_engine
 from bot.service.telemetry.alerts import sender
 from bot.service.telemetry.metrics import Metrics
 from bot.store.journal import Journal
@@ -36,7 +37,7 @@ from bot.training.trainer import warm_up_training
 from bot.venues.venue import VenueError, open_venue
 from kernels.device import open_device
 from kernels.workers import Worker
-from strategies.market.bars import iso
+from strategies.market.bars import NO_BARS, iso
 from strategies.market.market import Market
 from strategies.market.synthetic import synthetic_bars
 from strategies.model import Model
@@ -160,7 +161,8 @@ def _data(name: str, config: Config) -> str:
     strategy = asyncio.run(_listed(name, config))
     with Journal(config.state_dir) as journal:
         engine, _ = restore_engine(name, strategy, journal)
-    history, point = read_history(strategy, time.time())
+    bars, points = read_history(strategy, time.time())
+    history, point = bars.get(strategy.symbol, NO_BARS), points.get(strategy.symbol)
     strategy, lookback = strategy.with_point(point), strategy.policy.lookback
     have = engine.state.bars + int((history["time"] > (engine.state.last_bar or -(2**62))).sum())
     needed = strategy.bars_needed
@@ -199,7 +201,7 @@ def _policy(strategy: StrategySettings) -> str:
 
 
 def _try_policy(strategy: StrategySettings) -> str:
-    bars = read_history(strategy, time.time())[0][-strategy.training.window :]
+    bars = read_history(strategy, time.time()).bars.get(strategy.symbol, NO_BARS)[-strategy.training.window :]
     if len(bars) < strategy.policy.lookback + CHECKED_DECISIONS:
         bars = synthetic_bars(strategy.training.window, strategy.timeframe, end=10**9)
     market = Market.observe(strategy, bars[: strategy.policy.lookback])

@@ -12,7 +12,8 @@ from bot.service import systemd
 from bot.service.execution import ExecutionService
 from bot.service.health.blockers import is_stale
 from bot.service.router import FeedRouter
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.store.journal import Journal
 from strategies.market.hours import is_quiet
 from strategies.settings import DAY
@@ -49,7 +50,7 @@ class HealthMonitor:
             await self._clock.sleep(systemd.watchdog_interval())
 
     def _check_feed(self, runner: StrategyRunner, now: float) -> None:
-        silent = now - runner.received_at > min(max(2 * runner.strategy.timeframe, 5), 60)
+        silent = now - runner.feed.received_at > min(max(2 * runner.strategy.timeframe, 5), 60)
         if not is_stale(runner.strategy, runner.engine.state, now):
             if runner.name in self.stale_feeds:
                 self.stale_feeds.remove(runner.name)
@@ -58,7 +59,7 @@ class HealthMonitor:
             self.stale_feeds.discard(runner.name)
         elif runner.name not in self.stale_feeds:
             self.stale_feeds.add(runner.name)
-            if cause := runner.admission.trouble:
+            if cause := runner.feed.trouble:
                 log.error("the feed's last bar was not taken; nothing opens", strategy=runner.name, cause=cause)
             else:
                 log.error("bars have stopped in an open market; nothing opens", strategy=runner.name)
@@ -72,7 +73,7 @@ def expects_bars(runner: StrategyRunner, journal: Journal, now: float) -> bool:
         return False
     if kind in ("crypto", "forex"):
         return True
-    known = journal.bars_until(runner.name, then := int(now) - 7 * DAY, 3)["time"]
+    known = journal.bars_until(runner.name, runner.strategy.traded[0], then := int(now) - 7 * DAY, 3)["time"]
     return len(known) < 3 or bool(known[0] > then - 3 * timeframe)
 
 

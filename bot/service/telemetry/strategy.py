@@ -8,11 +8,13 @@ from bot.config.secrets import redacted
 from bot.engine.engine import Engine, StepResult
 from bot.engine.schedule import is_overdue
 from bot.engine.state import TrainingRun
-from bot.engine.trade import Trade
+from bot.engine.trade import trades_of
 from bot.errors import UserError
 from bot.service.telemetry.metrics import Metrics
+from bot.text import listing
 from strategies.market.bars import iso
 from strategies.market.hours import is_quiet
+from strategies.market.settings import MarketSettings
 from strategies.model import Model
 from strategies.policy import Failure
 
@@ -25,37 +27,42 @@ class StrategyTelemetry:
         self._changes, self._gaps = metrics.changes.labels(name), metrics.gaps.labels(name)
         for outcome in ("ok", "failed"):
             metrics.trainings.labels(name, outcome)
-        self._terms_logged = self._without_cluster = self._was_overdue = self._was_expired = False
+        self._unlogged = set(engine.portfolio.symbols)  # whose terms
+        self._without_cluster = self._was_overdue = self._was_expired = False
         self._was_open = engine.state.gate.open
 
-    def gap(self, last: int, opened: int) -> None:
+    def gap(self, terms: MarketSettings, last: int, opened: int) -> None:
         """Report bars that are missing in an open market. The hole stays, so trainings see what decisions saw."""
-        strategy = self._engine.strategy
-        missing, kind = (opened - last) // strategy.timeframe - 1, strategy.contract.kind
+        missing, kind = (opened - last) // terms.timeframe - 1, terms.contract.kind
         if missing and (kind == "crypto" or (kind == "forex" and not is_quiet((last + opened) / 2))):
             self._gaps.inc()
-            self._log.warning("bars are missing; none is invented", after=iso(last), bars=missing)
+            self._log.warning("bars are missing; none is invented", symbol=terms.symbol, after=iso(last), bars=missing)
 
-    def step(self, step: StepResult, trades: list[Trade], fresh: bool, seconds: float) -> None:
+    def step(self, step: StepResult, fresh: bool, seconds: float) -> None:
         self._log.debug("committed", bar=self._engine.state.last_bar, at=time.time())
         self._metrics.decision_time.observe(seconds)
-        self._bars.inc(len(step.bars))
-        self._trades.inc(len(step.trades))
-        if self._engine.market and not self._terms_logged:
-            self._log.info("trading on these terms", **self._engine.market.assumptions())
-            self._terms_logged = True
+        self._bars.inc(sum(map(len, step.panel.bars)))
+        for symbol in [each for each in self._unlogged if each.market]:
+            self._unlogged.remove(symbol)
+            tell = self._log.debug if self._engine.strategy.is_portfolio else self._log.info
+            tell("trading on these terms", **symbol.market.assumptions())  # type: ignore[union-attr]
         if step.change:
             self._changes.inc()
-            self._log.warning("the market has changed; forgetting the bars before it", bar=iso(step.bars["time"][-1]))
+            self._log.warning("the market has changed; forgetting the bars before it", bar=iso(step.panel.times[-1]))
         if step.completed_training and step.completed_training.refused:
             self._log.info(
                 "a new model did worse on held-out bars; the old one stays", model=step.completed_training.model
             )
         self._report_changes(fresh)
-        for trade in trades:
-            details = {"side": trade.side, "lots": abs(trade.lots), "profit": round(trade.profit, 2)}
-            tell = self._log.info if fresh else self._log.debug
-            tell("virtual trade closed", bar=iso(trade.close_time), **details, reason=trade.reason)
+        tell = self._log.info if fresh else self._log.debug
+        for name, traded in zip(step.panel.symbols, step.symbols, strict=True):
+            for trade in trades_of(traded.trades) if len(traded.trades) else ():
+                self._trades.inc()
+                details = {"side": trade.side, "lots": abs(trade.lots), "profit": round(trade.profit, 2)}
+                tell("virtual trade closed", symbol=name, bar=iso(trade.close_time), **details, reason=trade.reason)
+
+    def delisting(self, symbols: list[str]) -> None:
+        self._log.warning("delisted, and closed at the last price", symbols=listing(symbols), notify=True)
 
     def training(self, run: TrainingRun, outcome: Model | Failure, bars: int, seconds: float) -> None:
         if bars < run.length:

@@ -1,4 +1,4 @@
-"""Keeps bars, decisions, trades and what an engine knows of a symbol under its name, so that a strategy can have several."""
+"""Keeps each symbol's bars, decisions, trades and state under its name, so that a strategy can have several."""
 
 import json
 import sqlite3

@@ -12,12 +12,13 @@ from bot.execution.ledger import Ledger
 from bot.execution.order_manager import OrderManager
 from bot.execution.position import clamp_toward_zero
 from bot.execution.risk_engine import RiskEngine
+from bot.store.bars import bar_row
 from bot.store.journal import Journal
 from bot.venues.venue import ZERO, Account, Deal, InstrumentSpec, OrderReport, PositionReport, Quote, VenueError
 from strategies.market.instrument import guess_instrument
 from strategies.market.market import Market
 from tests.clocks import FastClock
-from tests.helpers import at, fast_strategy
+from tests.helpers import add_trade, at, fast_strategy
 
 WEDNESDAY = at("2024-04-10T09:00")
 LOT = Decimal(100_000)
@@ -258,9 +259,9 @@ class Harness:
     def virtual_fill(self, price, profit=None):
         """Has the virtual account fill the last decision at this bid, and perhaps close it with a profit for a lot."""
         name, bar = self.state.strategy, self.script.target.bar + 1
-        self.database.add_bars(name, [(bar, *[price] * 4, 1, 1, True)])
+        self.database.add_bars(name, [bar_row(bar, self.state.symbol, (bar, *[price] * 4, 1, 1), {}, True, None)])
         if profit is not None:
-            self.database.add_trades(name, [Trade(bar, bar, 1, price, price, profit, "signal")])
+            add_trade(self.database, name, self.state.symbol, Trade(bar, bar, 1, price, price, profit, "signal"))
         self.script.last_bar = bar
 
     def resume(self):

@@ -10,7 +10,8 @@ from bot.clock import SYSTEM_CLOCK
 from bot.engine.engine import Engine
 from bot.feeds.messages import BarMessage, Stream, bar_payload
 from bot.service.router import FeedRouter
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.service.telemetry.metrics import Metrics
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
@@ -41,8 +42,8 @@ class Feed:
 
     @property
     def taken(self):
-        self.runner._store_arrived()
-        return self._journal.bars_after("euro", None, 1000)[0]
+        self.runner.feed.store()
+        return self._journal.bars_after("euro", "EURUSD", None, 1000)[0]
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def test_a_bad_bar_is_held_then_dropped_and_stalls_nothing(feed, alerts, factor,
     feed.send(bars, stop=61)
     assert same(feed.taken, BARS[:60])
     assert "is held" in alerts()[0]
-    assert feed.runner.cursor.received == BARS["time"][60]
+    assert feed.runner.feed.cursor("EURUSD").received == BARS["time"][60]
     feed.send(bars, 61)
     assert same(feed.taken, np.delete(BARS, 60))
     assert len(alerts()) == 2
@@ -81,7 +82,7 @@ def test_a_real_gap_is_booked_in_full_once_it_is_borne_out_even_across_a_restart
     feed.send(bars, 60 + witnesses, 61 + witnesses)
     assert same(feed.taken, bars[: 61 + witnesses])
     feed.start()
-    assert not feed.runner.admission.held
+    assert not feed.runner.feed.intakes["EURUSD"].admission.held
 
 
 def test_the_source_can_correct_a_held_bar(feed):
@@ -111,7 +112,7 @@ def test_filler_is_dropped_and_opens_no_gap(feed, flat):
         bars[name][60:80] = bars["close" if flat else name][59]
     bars["volume"][60:80] = 0
     feed.send(bars, stop=80)
-    assert feed.runner.admission.last_seen == bars["time"][79]
+    assert feed.runner.feed.intakes["EURUSD"].admission.last_seen == bars["time"][79]
     feed.send(bars, 80)
     assert same(feed.taken, np.delete(BARS, np.s_[60:80]))
 
@@ -132,7 +133,7 @@ def test_an_unusable_bar_opens_no_gap_and_the_alert_names_its_fault(feed, alerts
     bars["time"][60:] += weekend
     feed.send(bars, stop=60)
     feed.publish(json.dumps(json.loads(bar_payload(bars[60].item())) | change))
-    assert cause in feed.runner.admission.trouble
+    assert cause in feed.runner.feed.intakes["EURUSD"].admission.trouble
     feed.send(bars, 61)
     assert same(feed.taken, np.delete(bars, 60))
     [alert] = alerts()
@@ -160,10 +161,12 @@ def test_the_source_can_settle_a_held_bar_after_later_ones_have_come(feed, confi
 def test_a_held_bar_keeps_its_point_and_its_freshness_across_a_restart(feed):
     bars = scaled(BARS, slice(60, None), 0.8)
     feed.send(bars, stop=60)
-    feed.runner.receive(BarMessage((*bars[60].item()[:-1], 12), True, None, 1e-5), False, bars["time"][60] + 900)
+    feed.runner.feed.receive(
+        "EURUSD", BarMessage((*bars[60].item()[:-1], 12), True, None, 1e-5), False, int(bars["time"][60]) + 900
+    )
     feed.start()
-    feed.runner.receive(BarMessage(bars[61].item(), True, None), False, bars["time"][61] + 900)
-    taken, fresh = feed._journal.bars_after("euro", int(bars["time"][59]), 9)
+    feed.runner.feed.receive("EURUSD", BarMessage(bars[61].item(), True, None), False, bars["time"][61] + 900)
+    taken, fresh = feed._journal.bars_after("euro", "EURUSD", int(bars["time"][59]), 9)
     assert (taken["spread"][0], fresh.tolist()) == (12e-5, [True, True])  # so the crash is in the paper results
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.feeds.admission import require_next_bar
-from bot.feeds.messages import SkippedMessageError, Stream, bar_payload, parse_bar
+from bot.feeds.messages import BarMessage, SkippedMessageError, Stream, bar_payload, parse_bar
 from strategies.market.bars import fresh_until
 from tests.helpers import at, trending
 
@@ -79,7 +79,7 @@ def test_a_daily_bar_that_ends_early_is_taken_only_if_it_says_that_it_has_closed
 
 def test_a_bar_survives_the_trip_exactly():
     bar = trending(5)[3].item()
-    assert parse_bar(bar_payload(bar, previous=7).encode()) == (bar, None, 7, 1, False, False)
+    assert parse_bar(bar_payload(bar, previous=7).encode()) == BarMessage(bar, None, 7)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from pyarrow import feather, parquet
 
 from bot.errors import UserError
 from bot.files import delimited, read_bars, unpack, write_bars
-from bot.service.start import read_history
+from bot.service.history import read_history
 from bot.store.identity import Identity
 from strategies.market.bars import COLUMNS, min_gap, validity_rules
 from tests.bot.files.exports import BARS, HEADER, assert_same, clean, flat, read, refusal, rows
@@ -408,7 +408,7 @@ def test_history_is_read_by_the_strategys_keys_which_are_no_part_of_its_identity
     keys = {"columns": ["time", "close", "low", "high", "open"], "stamped": "close", "resample": "2h"}
     file = read(tmp_path, rows(ISO + ",{c},{l},{h},{o}"), "broker", **keys)
     strategy = fast_strategy(timeframe="2h", history=tmp_path / "bars", timezone="broker", file=keys)
-    assert_same(read_history(strategy, 2e9)[0], file.bars)
+    assert_same(read_history(strategy, 2e9).bars[strategy.symbol], file.bars)
     assert Identity.of(strategy).values == Identity.of(fast_strategy(timeframe="2h")).values
 
 

@@ -7,10 +7,12 @@ import pytest
 from bot.engine.engine import Engine
 from bot.feeds.messages import BarMessage
 from bot.service.pruning import prune_bars
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.service.telemetry.metrics import Metrics
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
+from bot.store.panels import window
 from bot.training.trainer import run_job
 from tests.helpers import fast_strategy, trending
 
@@ -33,11 +35,11 @@ async def test_memory_work_and_storage_are_level_over_200000_bars_and_100_traini
                 tracemalloc.start()
             for block in part:
                 for bar in block.tolist():
-                    runner.receive(BarMessage(bar, True, None), False, 2e9)
-                while engine.state.last_bar != runner.last_received:
+                    runner.feed.receive("EURUSD", BarMessage(bar, True, None), False, 2e9)
+                while runner.feed.is_behind:
                     if not runner._step():
                         wanted = engine.lifecycle.wanted
-                        job = engine.job(journal.bars_until("euro", wanted.last_bar, wanted.length))
+                        job = engine.job(window("euro", engine.strategy, wanted, journal))
                         engine.on_training(job, *run_job(job))
             await prune_bars(runner, services, kept=1000)
             stored = journal.value("SELECT (SELECT count(*) FROM bars) + (SELECT count(*) FROM decisions)")

@@ -15,15 +15,18 @@ from bot.model_files import model_path, save_model
 from bot.research.backtest import backtest
 from bot.service.health.check import _evidence
 from bot.service.health.status import status
-from bot.service.runner import Services
+from bot.service.services import Services
 from bot.service.start import restore_engine, start_runners
 from bot.service.telemetry.metrics import Metrics
 from bot.store.backup import back_up, restore
+from bot.store.bars import rows_of
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
 from bot.store.lock import exclusive
+from bot.store.panels import window
 from bot.training.trainer import Trainer
 from kernels.device import open_device
+from strategies.portfolio.panel import Series
 from tests.bot.engine.driver import Driver
 from tests.helpers import ROOT, fast_keys, fitting, trending, write_bars
 
@@ -51,16 +54,16 @@ class Folder:
         """Decides on the history and then on fresh bars, and returns the engine's state at the start and at the end."""
         with exclusive(self.state), Journal(self.state, write=True) as journal:
             services = Services(self.state, journal, Trainer(), Metrics())
-            self.runner = runner = asyncio.run(start_runners(config, services, None, refuse))["euro"]
+            self.runner = runner = asyncio.run(start_runners(config.strategies, services, None, refuse))["euro"]
             engine, before = runner.engine, runner.engine.state.model_copy(deep=True)
             engine.decide_with(decider_for(runner.strategy.policy, 0))
             self.first_target = engine.snapshot(False, True).target_at(0)
-            for bar in BARS[BARS["time"] > runner.last_received][: max(0, until - 1300)].tolist():
-                runner.receive(BarMessage(bar, True, None), False, bar[0] + 900)
-            while engine.state.last_bar != runner.last_received:
+            for bar in BARS[BARS["time"] > journal.last_received("euro")][: max(0, until - 1300)].tolist():
+                runner.feed.receive("EURUSD", BarMessage(bar, True, None), False, bar[0] + 900)
+            while runner.feed.is_behind:
                 if not runner._step():
                     wanted = engine.lifecycle.wanted
-                    job = engine.job(journal.bars_until("euro", wanted.last_bar, wanted.length))
+                    job = engine.job(window("euro", engine.strategy, wanted, journal))
                     save_model(model := job.run(open_device("cpu")), model_path(self.state, model.name))
                     engine.on_training(job, model, job.is_clearly_worse(model))
             self.trades = {name: list(journal.trades(name)) for name in ("euro", "euro.1")}
@@ -179,7 +182,7 @@ def test_a_model_keeps_serving_when_a_release_changes_the_default_features(tmp_p
         save_model(engine.lifecycle.model, model_path(tmp_path, engine.state.lineage.model))
         with journal.transaction():
             journal.save_strategy("euro", StrategyRow(Identity.of(new)))
-            journal.add_bars("euro", [(*bar, False) for bar in bars.tolist()])
+            journal.add_bars("euro", rows_of("EURUSD", Series(bars, bars["time"])))
             journal.save_engine_state("euro", engine.state)
         restored = restore_engine("euro", new, journal)[0]
     restored.reconfigure(new)

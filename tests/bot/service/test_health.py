@@ -5,8 +5,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from bot.service.health.monitor import expects_bars, send_heartbeats
+from bot.store.bars import rows_of
 from bot.store.journal import Journal
 from strategies.market.bars import BAR
+from strategies.portfolio.panel import Series
 from strategies.settings import DAY
 from tests.clocks import FastClock
 from tests.helpers import at, fast_strategy
@@ -30,7 +32,7 @@ def test_a_closed_market_raises_nothing(tmp_path, symbol, time, expected):
     sessions = np.zeros(26 * 12, BAR)
     sessions["time"] = at("2024-03-28T13:30") + (DAY * np.arange(12)[:, None] + 900 * np.arange(26)).ravel()
     with Journal(tmp_path, write=True) as journal:
-        journal.add_bars("a", [(*bar, False) for bar in sessions.tolist()])
+        journal.add_bars("a", rows_of(symbol, Series(sessions, sessions["time"])))
         assert (
             expects_bars(SimpleNamespace(name="a", strategy=fast_strategy(symbol=symbol)), journal, at(time))
             == expected

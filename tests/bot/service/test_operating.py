@@ -32,7 +32,7 @@ def health(daemon):
 
 def test_kills_at_random_moments_leave_the_trades_of_an_undisturbed_run_and_no_trainer(broker, daemon_for, tmp_path):
     file, daemon = write_bars(tmp_path / "bars.csv", trending(6000)), daemon_for({"euro": fast_keys()})
-    assert len(set(replay_with_kills(daemon, file, 6000, kills=4, seed=1))) > 1
+    assert len(set(replay_with_kills(daemon, file, range(4000), kills=4, seed=1))) > 1
     assert daemon.trades() == backtest_trades(daemon, file)[0]
 
 

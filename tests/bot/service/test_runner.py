@@ -16,12 +16,13 @@ from bot.feeds.messages import BarMessage
 from bot.service import runner as runner_module
 from bot.service.health.blockers import virtual_blocker
 from bot.service.health.status import status
-from bot.service.runner import Services, StrategyRunner
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
 from bot.service.start import restore_engine
 from bot.service.telemetry.metrics import Metrics
 from bot.store.identity import Identity
 from bot.store.journal import Journal, StrategyRow
-from bot.training.trainer import Trainer, run_job, warm_up_training
+from bot.training.trainer import Trainer, run_on_journal, warm_up_training
 from tests.helpers import fast_strategy, store_strategy, trending
 
 BARS = trending(1000)
@@ -40,7 +41,7 @@ def die_once(folder, *args):
     if not Path(folder, "died").exists():
         Path(folder, "died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    return run_job(*args)
+    return run_on_journal(*args)
 
 
 async def until(condition):
@@ -62,7 +63,9 @@ async def running(folder, **training):
 
         async def send(stop, fresh, late=0):
             for place, bar in enumerate(BARS[engine.state.bars : stop].tolist()):
-                runner.receive(BarMessage(bar, True, None), False, bar[0] + 900 + 10**6 * (place < late or not fresh))
+                runner.feed.receive(
+                    "EURUSD", BarMessage(bar, True, None), False, bar[0] + 900 + 10**6 * (place < late or not fresh)
+                )
             await until(lambda: engine.state.bars == stop)
 
         async with asyncio.TaskGroup() as group:
@@ -77,7 +80,7 @@ async def running(folder, **training):
 async def test_a_hanging_training_delays_no_decision_and_its_deadline_ends_it(tmp_path, monkeypatch):
     async with running(tmp_path, deadline="1h") as (engine, send):
         serving = engine.state.lineage.model
-        monkeypatch.setattr(runner_module, "run_job", partial(hang, tmp_path))
+        monkeypatch.setattr(runner_module, "run_on_journal", partial(hang, tmp_path))
         await send(600, fresh=True)
         await until(lambda: list(tmp_path.glob("*.pid")))
         await send(900, fresh=True)
@@ -94,7 +97,7 @@ async def test_a_hanging_training_delays_no_decision_and_its_deadline_ends_it(tm
 async def test_a_trainer_that_raises_leaves_the_old_model_until_it_expires(tmp_path, monkeypatch):
     async with running(tmp_path, lifetime=150) as (engine, send):
         serving = engine.state.lineage.model
-        monkeypatch.setattr(runner_module, "run_job", run_out_of_memory)
+        monkeypatch.setattr(runner_module, "run_on_journal", run_out_of_memory)
         await send(600, fresh=False)
         assert engine.state.lineage.last_training.failure
         assert engine.state.lineage.model == serving
@@ -106,7 +109,7 @@ async def test_a_trainer_that_raises_leaves_the_old_model_until_it_expires(tmp_p
 async def test_a_killed_trainer_costs_only_a_retry(tmp_path, monkeypatch):
     async with running(tmp_path) as (engine, send):
         serving = engine.state.lineage.model
-        monkeypatch.setattr(runner_module, "run_job", partial(die_once, tmp_path))
+        monkeypatch.setattr(runner_module, "run_on_journal", partial(die_once, tmp_path))
         await send(600, fresh=False)
         assert (tmp_path / "died").exists()
         assert engine.state.lineage.last_training.failure is None
@@ -116,7 +119,7 @@ async def test_a_killed_trainer_costs_only_a_retry(tmp_path, monkeypatch):
 async def test_two_slots_without_a_new_model_raise_one_alert_and_status_shows_the_attempts(tmp_path, monkeypatch):
     with capture_logs() as logs:
         async with running(tmp_path) as (engine, send):
-            monkeypatch.setattr(runner_module, "run_job", run_out_of_memory)
+            monkeypatch.setattr(runner_module, "run_on_journal", run_out_of_memory)
             await send(690, fresh=False)
             assert not [line for line in logs if "two trainings were due" in line["event"]]
             await send(900, fresh=False)
@@ -129,7 +132,7 @@ async def test_two_slots_without_a_new_model_raise_one_alert_and_status_shows_th
 
 async def test_a_late_bar_does_not_make_fresh_ones_wait_for_a_training(tmp_path, monkeypatch):
     async with running(tmp_path) as (engine, send):
-        monkeypatch.setattr(runner_module, "run_job", partial(hang, tmp_path))
+        monkeypatch.setattr(runner_module, "run_on_journal", partial(hang, tmp_path))
         await send(600, fresh=True)
         await send(603, fresh=True, late=1)
         assert engine.lifecycle.awaits_training

@@ -15,8 +15,10 @@ from bot.feeds.download import download
 from bot.feeds.messages import BarMessage, bar_payload, parse_bar
 from bot.files import read_bars
 from bot.service import listings
-from bot.service.runner import Services, StrategyRunner
-from bot.service.start import apply_changes, restore_engine, store_history
+from bot.service.history import store_history
+from bot.service.runner import StrategyRunner
+from bot.service.services import Services
+from bot.service.start import apply_changes, restore_engine
 from bot.service.telemetry.metrics import Metrics
 from bot.store.identity import AccountUnit
 from bot.store.journal import Journal
@@ -51,9 +53,11 @@ def send(runner, bars, fresh=False, points=None):
         if points:
             fields = dict(zip(bars.dtype.names, bar, strict=True)) | {"time": iso(bar[0]), "spread": points}
             message = parse_bar(json.dumps(fields).encode())
-        runner.receive(message, False, bar[0] + runner.strategy.timeframe + 10**6 * (not fresh))
-    runner._store_arrived()
-    return runner._journal.bars_until("a", runner.last_received, len(bars))["spread"].tolist()
+        runner.feed.receive(
+            runner.strategy.symbol, message, False, bar[0] + runner.strategy.timeframe + 10**6 * (not fresh)
+        )
+    runner.feed.store()
+    return runner._journal.bars_until("a", runner.strategy.symbol, 2**40, len(bars))["spread"].tolist()
 
 
 def test_a_message_counts_in_the_venues_point_also_after_a_start_without_the_venue(journal):
@@ -67,7 +71,7 @@ def test_a_message_counts_in_the_venues_point_also_after_a_start_without_the_ven
 
 
 def test_a_history_with_six_digits_does_not_shrink_the_feeds_pip(journal):
-    store_history("a", priced(1.1, 6)[:200], 900, journal)
+    store_history("a", fast_strategy(), {"EURUSD": priced(1.1, 6)[:200]}, journal)
     runner = start(journal, fast_strategy())
     assert set(send(runner, priced(1.1, 5)[200:], points=10)) == {0.0001}
 
@@ -81,9 +85,9 @@ def test_a_replayed_file_keeps_its_spreads_and_its_point(journal):
     runner, bars = start(journal, fast_strategy(symbol="US30")), priced(39_000, 1, 2)
     bars["spread"] = 2.53
     for bar in bars.tolist():
-        runner.receive(parse_bar(bar_payload(bar, point=0.01).encode()), False, 2e9)
+        runner.feed.receive(runner.strategy.symbol, parse_bar(bar_payload(bar, point=0.01).encode()), False, 2e9)
     runner._step(), runner._step()
-    assert set(journal.bars_after("a", None, 400)[0]["spread"]) == {2.53}
+    assert set(journal.bars_after("a", "US30", None, 400)[0]["spread"]) == {2.53}
     assert start(journal, fast_strategy(symbol="US30")).engine.market.point == 0.01
 
 
@@ -110,7 +114,8 @@ async def test_a_fresh_bar_pays_what_the_venue_quoted_at_its_opening(journal, na
 async def test_a_venue_that_is_down_at_the_first_start_is_asked_again(journal, monkeypatch):
     monkeypatch.setattr(listings, "_SOON", 0)
     venue = Mock(instrument=AsyncMock(side_effect=[VenueError("down"), VenueError("down"), MES]))
-    runner = start(journal, (await listings.as_listed({"a": (strategy := fast_strategy(symbol="MES"))}, venue))["a"])
+    assert await listings.listings({"a": (strategy := fast_strategy(symbol="MES"))}, venue) == {}
+    runner = start(journal, strategy)
     with suppress(TimeoutError):
         await asyncio.wait_for(listings.follow_venue(runner, venue), 0.05)
     send(runner, priced(5000, 2))
@@ -143,7 +148,7 @@ def test_the_migration_takes_the_point_that_the_user_stated(tmp_path):
     with Journal(tmp_path, write=True) as journal:
         for _ in range(2):
             journal.correct_migrated_point("pinned", 1e-4)
-        spreads = [journal.bars_after(name, None, 1)[0]["spread"][0] for name in ("pinned", "locked")]
+        spreads = [journal.value("SELECT spread FROM bars WHERE strategy = ?", name) for name in ("pinned", "locked")]
     assert spreads == pytest.approx([4e-4, 4e-5])
 
 
@@ -177,4 +182,6 @@ def test_a_new_walk_charges_stored_bars_without_a_spread_what_they_imply(journal
     keys, bars = {"symbol": "BTCUSDT", "timeframe": "1h"}, bouncing(0, 1500, 0.01)
     assert not any(send(start(journal, fast_strategy(**keys, costs={"spread": 0})), bars))
     apply_changes("a", strategy := fast_strategy(**keys), journal)
-    assert journal.bars_after("a", None, -1)[0].tolist() == with_implied_spreads(bars, strategy).tolist()
+    assert (
+        journal.bars_after("a", strategy.symbol, None, -1)[0].tolist() == with_implied_spreads(bars, strategy).tolist()
+    )

@@ -6,9 +6,10 @@ import pytest
 from bot.engine.trade import Trade
 from bot.errors import UserError
 from bot.execution.ledger import Ledger
+from bot.store.bars import bar_row
 from bot.store.journal import Journal
 from bot.store.migrations import MIGRATIONS
-from tests.helpers import same, store_strategy, trending
+from tests.helpers import add_trade, same, store_strategy, trending
 
 NAME = "x'; DROP TABLE bars; --"
 
@@ -16,10 +17,12 @@ NAME = "x'; DROP TABLE bars; --"
 def test_bars_come_back_exactly(tmp_path):
     bars = trending(10)
     with Journal(tmp_path, write=True) as journal:
-        journal.add_bars(NAME, [(*bar, index > 6) for index, bar in enumerate(bars.tolist())])
+        journal.add_bars(
+            NAME, [bar_row(bar[0], "EURUSD", bar, {}, index > 6, None) for index, bar in enumerate(bars.tolist())]
+        )
     with Journal(tmp_path) as reader:
-        assert same(reader.bars_until(NAME, int(bars["time"][7]), 3), bars[5:8])
-        later, fresh = reader.bars_after(NAME, int(bars["time"][5]), 3)
+        assert same(reader.bars_until(NAME, "EURUSD", int(bars["time"][7]), 3), bars[5:8])
+        later, fresh = reader.bars_after(NAME, "EURUSD", int(bars["time"][5]), 3)
     assert same(later, bars[6:9])
     assert fresh.tolist() == [False, True, True]
 
@@ -27,7 +30,7 @@ def test_bars_come_back_exactly(tmp_path):
 def test_a_bars_effects_commit_together_or_not_at_all(tmp_path):
     def interrupted(journal):
         with journal.transaction():
-            journal.add_trades(NAME, [Trade(1, 2, 1, 1, 1, 0, "signal")])
+            add_trade(journal, NAME, "EURUSD", Trade(1, 2, 1, 1, 1, 0, "signal"))
             store_strategy(journal, NAME)
             raise OSError
 

@@ -1,0 +1,205 @@
+"""A basket in the daemon: its fills are the backtest's, however its bars arrive, and no symbol holds up another."""
+
+import random
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from bot.errors import UserError
+from bot.feeds.messages import parse_bar
+from bot.feeds.replay import Replay
+from strategies.market.bars import iso, with_columns
+from strategies.settings import DAY, merged
+from tests.baskets import START, daily, mixed
+from tests.bot.service.basket_rig import KEYS, Rig, backtest_of, fills_of, write_folder
+from tests.helpers import ROOT
+from tests.kills import replay_with_kills
+
+LEARNED = {"policy": {"kind": "mlp", "fit": {"steps": 50, "members": 1}}, "training": {"window": 345, "every": "60d"}}
+LINKED = {
+    "kind": "mlp",
+    "fit": {"steps": 50, "members": 1},
+    "features": ["trend", {"kind": "column", "name": "mood"}, {"kind": "returns", "periods": [5], "symbol": "INDEX"}],
+}
+
+
+def every_day(seed, count=200, **more):
+    """Bars without a holiday."""
+    bars = daily(seed, count, weekends=True, **more)
+    bars["time"] = START + DAY * np.arange(count)
+    return bars
+
+
+COINS = {symbol: every_day(seed, funding=True) for seed, symbol in enumerate("ABC")}
+
+
+def day(number):
+    return START + number * DAY
+
+
+def until(bars, number):
+    return {symbol: own[own["time"] < day(number)] for symbol, own in bars.items()}
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with closing(Rig(tmp_path)) as rig:
+        yield rig
+
+
+def market(kind):
+    """Returns the files, the traded symbols and the strategy's keys."""
+    bars = mixed(3)
+    bars["EAST"]["time"][100:200] -= 3600  # a change of the clocks cuts one bar short, and stretches another
+    if kind == "converted":
+        bars = {"EURGBP": bars["EAST"], "EURUSD": bars["WEST"], "GBPUSD": daily(9, 315, first=9, hour=5)}
+        return bars, ["EURGBP", "EURUSD"], {"instrument": {"kind": "forex"}, "account": {"currency": "USD"}}
+    if kind == "linked":
+        bars = {symbol: with_columns(own, {"mood": np.sin(own["close"])}) for symbol, own in bars.items()}
+        return bars | {"INDEX": daily(9, 330, hour=5)}, list(bars), LEARNED | {"policy": LINKED}
+    rule = {"policy": str(ROOT / "examples/cross.py")}
+    return bars, list(bars), {"trend": {}, "learned": LEARNED, "rule": rule}[kind]
+
+
+@pytest.mark.parametrize("kind", ["trend", "learned", "rule", "converted", "linked"])
+def test_a_replay_with_lost_bars_and_restarts_in_any_order_gives_the_backtests_fills(rig, tmp_path, kind):
+    (bars, symbols, keys), chance = market(kind), random.Random(kind)
+    result = backtest_of(write_folder(tmp_path / "bars", bars), merged(KEYS, keys) | {"symbols": symbols})
+    replay, names = Replay(bars, DAY), sorted(bars)
+    rig.start(symbols, **keys)
+    while left := [name for name in names if rig.feed.intakes[name].time != bars[name]["time"][-1]]:
+        name = chance.choice(left)
+        first = int(bars[name]["time"].searchsorted(rig.feed.intakes[name].time or 0, "right"))
+        for index in range(first, min(first + chance.randint(1, 60), len(bars[name]))):
+            if chance.random() > 0.01:
+                rig.try_to_send(name, parse_bar(replay._payload(names.index(name), index).encode()))
+        rig.start(symbols, **keys) if chance.random() < 0.1 else rig.decide()
+    expected = fills_of(result)
+    assert rig.decide().fills == expected
+    assert len(expected) > 15
+    assert rig.engine.state.gate == result.last_gate
+
+
+def test_a_history_folder_and_then_fresh_bars_give_the_backtests_fills(rig, tmp_path):
+    rows = "symbol,instrument.contract_size,costs.commission\nA,10,0.3%\n"
+    for name, bars in (("all", COINS), ("history", until(COINS, 170))):
+        (write_folder(tmp_path / name, bars) / "instruments.csv").write_text(rows)
+    rig.start(COINS, history="history").send_days(COINS, day(170), day(185), fresh=True)
+    shutil.rmtree(tmp_path / "history")  # it has its bars and its terms by now
+    rig.start(COINS, history="history").send_days(COINS, day(185), day(200), fresh=True)
+    assert rig.fills == fills_of(backtest_of(tmp_path / "all", KEYS))
+    assert rig.engine.state.paper.bars == 30
+
+
+@pytest.fixture
+def running(rig, tmp_path):
+    write_folder(tmp_path / "history", until(COINS, 170))
+    return rig.start(COINS, history="history")
+
+
+def test_a_step_waits_for_its_last_bar_and_one_that_misses_the_deadline_is_still_decided(running):
+    running.send_days({"A": COINS["A"], "B": COINS["B"]}, day(170), day(171), fresh=True)
+    assert running.engine.state.last_bar == day(169)
+    assert running.feed.cursor("A") == (day(169), day(170))
+    assert running.feed.sealer._give_up(on_promises=False) == ["C"]
+    assert (running.decide().decided("A")[-1], running.decided("C")[-1]) == (day(170), day(169))
+    running.send_days({"C": COINS["C"]}, day(170), day(171), fresh=True)
+    assert (running.decided("C")[-1], running.engine.state.bars) == (day(170), 171)
+    assert running.feed.cursor("C") == (day(170), day(170))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_silent_symbols_position_is_held_and_booked_and_nothing_is_decided_on_its_past(running, restart):
+    others, waits = {"A": COINS["A"], "B": COINS["B"]}, []
+    for number in range(170, 180):
+        running.send_days(others, day(number), day(number + 1), fresh=True)
+        waits += running.feed.sealer._give_up(on_promises=False)
+        assert running.decide().engine.state.last_bar == day(number)
+    assert waits == ["C"] * 4  # and then it is no longer waited for
+    account = running.engine.state.symbols["C"].account
+    lots, before = account.target.lots, account.profit
+    running.send("C", COINS["C"][170:180])
+    running.feed.store()
+    running.start(COINS, history="history") if restart else running.decide()
+    assert [time for time in running.decided("C") if time >= day(170)] == [day(179)]
+    assert running.position("C") == lots != 0
+    bars = COINS["C"][169:180]
+    moved = account.position.lots * (bars["open"][1] - bars["close"][0]) + lots * (bars["close"][-1] - bars["open"][1])
+    paid = lots * (bars["funding"] * bars["close"])[1:].sum() + abs(lots) * bars["close"][0] * 0.015 * 10 / 365
+    assert running.engine.state.symbols["C"].account.profit - before == pytest.approx(
+        moved - paid, abs=abs(lots) * 0.03
+    )
+
+
+def test_an_added_symbol_keeps_the_evidence_and_earns_nothing_on_its_past(running, tmp_path):
+    before, new = running.engine.state.model_copy(deep=True), every_day(7)
+    write_folder(tmp_path / "history", {"AA": new[:170]})
+    running.start([*COINS, "AA"], history="history")
+    state = running.engine.state
+    assert (state.gate, state.bars, state.profit) == (before.gate, 170, before.profit)
+    assert (state.gate.bets > 0, running.decided("AA")) == (True, [day(169)])
+    assert state.sizer.symbols[[0, 2, 3]]["variance"].tolist() == before.sizer.symbols["variance"].tolist()
+    assert state.sizer.symbols[1]["variance"] == pytest.approx(1e-4, rel=0.6)
+    running.send_days(COINS | {"AA": new}, day(170), day(175))
+    assert running.position("AA")
+    assert min(line for line in running.fills if ",AA," in line) >= iso(day(170))
+
+
+def test_a_removed_symbol_is_closed_at_its_last_price_and_its_profit_and_the_evidence_stay(running):
+    before, lots = running.engine.state.model_copy(deep=True), running.position("B")
+    running.start("AC", history="history")
+    state, last = running.engine.state, COINS["B"][169]
+    [fill] = [each for each in running.journal.virtual_fills("basket") if each.reason == "end"]
+    assert fill[:4] == (last["time"], "B", -lots, last["close"])
+    assert (state.gate, state.profit, state.symbols["B"].ended) == (before.gate, pytest.approx(before.profit), True)
+    running.send_days({"A": COINS["A"], "C": COINS["C"]}, day(170), day(175))
+    assert state.last_bar == day(174)
+    assert state.peak >= state.profit - 1e-6
+    running.start(COINS, history="history").send("B", COINS["B"][170:175])
+    running.send_days(COINS, day(175), day(178))
+    assert (running.position("B") != 0, running.engine.state.symbols["B"].ended) == (True, False)
+
+
+def test_a_delisted_symbol_is_closed_once_and_no_longer_waited_for(running):
+    running.send("B", COINS["B"][170:171], delisted=True)
+    running.feed.store()
+    running.start(COINS, history="history")
+    assert running.position("B")  # its last step is still open
+    running.send_days({"A": COINS["A"], "C": COINS["C"]}, day(170), day(173))
+    running.start(COINS, history="history").send_days({"A": COINS["A"], "C": COINS["C"]}, day(173), day(175))
+    assert (running.engine.state.last_bar, running.position("B")) == (day(174), 0)
+    assert [line.split(",")[:2] for line in running.fills if line.endswith(",end\n")] == [[iso(day(170)), "B"]]
+
+
+def test_changed_terms_of_one_symbol_walk_the_history_again_and_another_unit_is_refused(running, tmp_path):
+    table = tmp_path / "history/instruments.csv"
+    table.write_text("symbol,costs.commission\nB,1%\n")
+    running.start(COINS, history="history")
+    assert running.engine.state.gate.threshold == 200
+    assert running.fills == fills_of(backtest_of(tmp_path / "history", KEYS))
+    table.write_text("symbol,costs.commission,instrument.contract_size\nB,1%,5\n")
+    with pytest.raises(UserError, match=r"knows basket as B 1d, with lots of 1 .*new name"):
+        running.start(COINS, history="history")
+
+
+def test_polled_symbols_that_come_one_after_another_give_the_backtests_fills(rig, tmp_path):
+    bars = COINS | {"YOUNG": every_day(8)[40:]}
+    rig.start(bars, is_polled=True)
+    for symbol, own in bars.items():
+        assert rig.feed.sealer._give_up(on_promises=False) == []
+        rig.send(symbol, own)
+        rig.feed.note_poll(symbol)
+        rig.decide()
+    assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
+
+
+def test_a_folder_replayed_through_mosquitto_with_kills_gives_the_backtests_fills(daemon_for, broker, tmp_path):
+    bars = mixed(5, count=700)
+    folder, keys = write_folder(tmp_path / "bars", bars), KEYS | {"symbols": list(bars)}
+    daemon = daemon_for({"euro": keys})
+    replay_with_kills(daemon, folder, marks=range(1, 300), kills=2, seed=0)
+    expected = fills_of(backtest_of(folder, keys))
+    assert daemon.tell("trades", "--fills").stdout == "".join(expected)
+    assert daemon.trades().startswith("symbol,open_time,")
