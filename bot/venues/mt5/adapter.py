@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import aiomqtt
 import numpy as np
+import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from bot.config.brokers import Mt5Settings
@@ -21,6 +22,8 @@ from bot.venues.mt5.wire import ForgedError, Reply, Request, Wire
 from bot.venues.venue import (
     Account,
     Deal,
+    DelistedError,
+    History,
     InstrumentSpec,
     OrderReport,
     OrderRequest,
@@ -33,10 +36,13 @@ from strategies.market.bars import BAR, Bars
 from strategies.market.instrument import Instrument, guess_instrument
 from strategies.market.points import to_price
 
+log = structlog.get_logger()
+
 _BARS_TIMEOUT = 30.0  # seconds; the terminal may have to fetch them
 CONNECT_TIMEOUT = 3.0  # seconds to wait for the MQTT broker
 REQUEST_TIMEOUT = 10.0  # for the bridge to begin on a request
 REPLY_TIMEOUT = 1.0  # and then for its reply
+FIRST_TICK = 1.0  # for a price, once a symbol has been added to Market Watch
 
 Result = TypeVar("Result")
 _validator: Any = cache(TypeAdapter)
@@ -44,6 +50,10 @@ _validator: Any = cache(TypeAdapter)
 
 class NotSentError(VenueError):
     """The request never left this process."""
+
+
+class OlderBridgeError(VenueError):
+    """The bridge does not know the call."""
 
 
 class BridgeClient:
@@ -79,6 +89,10 @@ class BridgeClient:
             ) from None
         finally:
             del self._waiting[token, expires]
+        if reply.delisted:
+            raise DelistedError(reply.value)
+        if reply.outcome == "fault" and f"KeyError({call!r})" in reply.value:
+            raise OlderBridgeError("the bridge is of an older version of habibot; upgrade it")
         if reply.outcome != "done":
             raise (UserError if reply.outcome == "mistake" else VenueError)(reply.value)
         try:
@@ -105,6 +119,7 @@ class Mt5Venue:
     def __init__(self, client: BridgeClient, owner: str) -> None:
         self._call, self._owner = client.call, owner
         self._points: dict[str, float] = {}
+        self._takes_baskets: bool | None = None
 
     async def account(self) -> Account:
         return await self._call(Account, "account")
@@ -114,15 +129,16 @@ class Mt5Venue:
 
     async def instrument(self, symbol: str) -> Instrument:
         try:
-            return await self._call(Instrument, "instrument", symbol)
-        except VenueError as error:
-            if "KeyError('instrument')" not in str(error):
-                raise
-        spec = await self.spec(symbol)  # all that an older bridge tells. A tick is never less than a point
+            if (listed := await self._call(Instrument, "instrument", symbol)).margin_rate is None:
+                await asyncio.sleep(FIRST_TICK)
+                return await self._call(Instrument, "instrument", symbol)
+            return listed
+        except OlderBridgeError:
+            spec = await self.spec(symbol)  # all that it tells. A tick is never less than a point
         return guess_instrument(symbol)._replace(contract_size=float(spec.lot or 1), point=float(spec.tick))
 
     async def spread(self, symbol: str) -> float:
-        quote = await self.quote(symbol)
+        quote = await self._call(Quote, "quote", symbol)
         return quote.ask - quote.bid
 
     async def require_trading(self, symbol: str) -> None:
@@ -141,15 +157,30 @@ class Mt5Venue:
         return await self._call(Quote, "quote", symbol)
 
     async def position(self, symbol: str) -> PositionReport:
-        return await self._call(PositionReport, "holding", self._owner, symbol)
+        return (await self.positions([symbol]))[symbol]
 
     async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        deals: dict[str, Deal] = {}
+        return (await self.histories({symbol: cursor}))[symbol]
+
+    async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
+        if await self._bridge_takes_baskets():
+            return await self._call(dict[str, Quote], "quotes", list(symbols))
+        return {symbol: await self._call(Quote, "quote", symbol) for symbol in symbols}
+
+    async def positions(self, symbols: Sequence[str]) -> dict[str, PositionReport]:
+        if await self._bridge_takes_baskets():
+            return await self._call(dict[str, PositionReport], "holdings", self._owner, list(symbols))
+        return {symbol: await self._call(PositionReport, "holding", self._owner, symbol) for symbol in symbols}
+
+    async def histories(self, cursors: Mapping[str, str | None]) -> dict[str, History]:
+        deals: dict[str, dict[str, Deal]] = {symbol: {} for symbol in cursors}
         while True:
-            page, cursor, more = await self._call(tuple[list[Deal], str, bool], "deals", self._owner, symbol, cursor)
-            deals |= {deal.id: deal for deal in page}
+            page, more = await self._page_of_histories(cursors)
+            for symbol, history in page.items():
+                deals[symbol] |= {deal.id: deal for deal in history.deals}
             if not more:
-                return list(deals.values()), cursor
+                return {symbol: History(list(deals[symbol].values()), page[symbol].cursor) for symbol in cursors}
+            cursors = {symbol: history.cursor for symbol, history in page.items()}
 
     async def send(self, order: OrderRequest) -> OrderReport:
         try:
@@ -162,6 +193,28 @@ class Mt5Venue:
 
     async def set_stops(self, symbol: str, stop: Decimal | None, take: Decimal | None) -> str | None:
         return await self._call(str, "protect", self._owner, symbol, stop, take) or None
+
+    async def _page_of_histories(self, cursors: Mapping[str, str | None]) -> tuple[dict[str, History], bool]:
+        if await self._bridge_takes_baskets():
+            return await self._call(tuple[dict[str, History], bool], "histories", self._owner, dict(cursors))
+        pages = {
+            each: await self._call(tuple[list[Deal], str, bool], "deals", self._owner, each, cursor)
+            for each, cursor in cursors.items()
+        }
+        return {symbol: History(*page[:2]) for symbol, page in pages.items()}, any(page[2] for page in pages.values())
+
+    async def _bridge_takes_baskets(self) -> bool:
+        """Ask once. The bridge of release 0.1.0 serves a symbol at a time, and ignores a long request in silence."""
+        if self._takes_baskets is None:
+            try:
+                await self._call(dict[str, Quote], "quotes", [])
+                self._takes_baskets = True
+            except OlderBridgeError:
+                self._takes_baskets = False
+                log.warning(
+                    "the MetaTrader bridge is of an older version, which is slower and states no swaps; upgrade it"
+                )
+        return self._takes_baskets
 
 
 @asynccontextmanager

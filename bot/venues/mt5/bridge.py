@@ -18,12 +18,14 @@ from bot.logs import Throttle
 from bot.mqtt import MqttConnection
 from bot.store.lock import exclusive
 from bot.venues.mt5.command_log import CommandLog
+from bot.venues.mt5.deals import DealHistory
 from bot.venues.mt5.orders import OrderSender
 from bot.venues.mt5.positions import OwnPositions
 from bot.venues.mt5.request_builder import RequestBuilder
-from bot.venues.mt5.terminal import Terminal
+from bot.venues.mt5.symbols import Symbols
+from bot.venues.mt5.terminal import NoSuchSymbolError, Terminal
 from bot.venues.mt5.wire import ForgedError, Reply, Request, Wire
-from bot.venues.venue import VenueError
+from bot.venues.venue import DelistedError, VenueError
 from strategies.market.bars import Bars
 
 log = structlog.get_logger()
@@ -31,6 +33,7 @@ log = structlog.get_logger()
 MAX_SKEW = 5.0  # seconds by which our clock may be behind a client's, and so an order be late
 _MAX_QUEUED = 1000
 _COMMANDS = "send", "protect"
+_UNREADABLE = "the bridge cannot read the request; both sides need the same version of habibot"
 
 ReadBars = Callable[..., Awaitable[Bars]]
 Queue = asyncio.PriorityQueue[tuple[bool, int, Request]]
@@ -55,18 +58,22 @@ async def serve(settings: Mt5Settings, state_dir: Path, read_bars: ReadBars) -> 
 class Bridge:
     def __init__(self, wire: Wire, terminal: Terminal, commands: CommandLog, read_bars: ReadBars) -> None:
         self._wire, self._terminal, self._commands, self._read_bars = wire, terminal, commands, read_bars
-        own = OwnPositions(terminal, commands)
-        builder = RequestBuilder(terminal)
-        orders = OrderSender(terminal, commands, own, builder)
+        self._symbols = symbols = Symbols(terminal, commands)
+        own, builder = OwnPositions(terminal, symbols), RequestBuilder(terminal, symbols)
+        deals = DealHistory(terminal, commands, symbols, own)
+        orders = OrderSender(terminal, commands, symbols, own, deals, builder)
         # These names are on the wire, between machines that may be upgraded apart. `bars` is served by `read_bars`.
         calls: dict[str, Callable[..., Any]] = {
             "account": terminal.account,
-            "spec": terminal.spec,
-            "instrument": terminal.instrument,
-            "quote": terminal.quote,
+            "spec": symbols.spec,
+            "instrument": symbols.instrument,
+            "quote": symbols.quote,
+            "quotes": symbols.quotes,
             "require_trading": builder.require_trading,
             "holding": own.holding,
-            "deals": own.deals,
+            "holdings": own.holdings,
+            "deals": deals.deals,
+            "histories": deals.histories,
             "send": orders.send,
             "find": orders.find,
             "protect": orders.set_stops,
@@ -91,28 +98,28 @@ class Bridge:
         async def drain(queue: Queue) -> None:
             while True:
                 *_, request = await queue.get()
-                outcome, value = await self._answer(request)
-                reply = Reply(id=request.id, expires=request.expires, outcome=outcome, value=value)
+                reply = Reply(id=request.id, expires=request.expires, **await self._answer(request))
                 with suppress(aiomqtt.MqttError):  # the connection reports its own loss
                     await client.publish(self._wire.replies(request.client), self._wire.seal(reply))
 
         await asyncio.gather(drain(self._trading), drain(self._history))
 
-    async def _answer(self, request: Request) -> tuple[Any, Any]:
+    async def _answer(self, request: Request) -> dict[str, Any]:
         try:
             value = await self._execute(request)
         except (UserError, VenueError) as error:
             self._warn(f"refused {request.call}", error)
-            return "mistake" if isinstance(error, UserError) else "fault", str(error)
+            outcome = "mistake" if isinstance(error, UserError) else "fault"
+            return {"outcome": outcome, "value": str(error), "delisted": isinstance(error, DelistedError)}
         except ValidationError:
-            return "mistake", "the bridge cannot read the request; both sides need the same version of habibot"
+            return {"outcome": "mistake", "value": _UNREADABLE}
         except Exception as error:  # such as a full disk; it must go on answering the rest
             if self._throttle.allows("failed"):
                 log.exception("failed", call=request.call)
-            return "fault", f"the bridge failed: {error!r}"
+            return {"outcome": "fault", "value": f"the bridge failed: {error!r}"}
         if request.call in _COMMANDS:
             log.info(request.call, arguments=request.arguments, answer=value)
-        return "done", value
+        return {"outcome": "done", "value": value}
 
     async def _execute(self, request: Request) -> Any:
         if (behind := request.sent - time.time()) > MAX_SKEW:
@@ -122,13 +129,29 @@ class Bridge:
         if time.time() > request.expires:
             raise VenueError("the request expired before its turn; if that recurs, check both machines' clocks")
         if request.call == "bars":
-            return (await self._read_bars(*request.arguments)).tolist()
+            return (await self._bars(*request.arguments)).tolist()
+        if request.call not in self._calls:
+            raise UserError(_UNREADABLE)
         if request.call == "protect" and not self._commands.claim_request(request.id, request.expires):
             raise VenueError("the request is a repeat")
         self._terminal.login()
         value = self._calls[request.call](*request.arguments)
         self._terminal.login()  # or the answer might be another account's
         return value
+
+    async def _bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
+        """Return the bars, or raise DelistedError if the symbol has ended and none is left."""
+        try:
+            bars = await self._read_bars(symbol, timeframe, start, end)
+        except NoSuchSymbolError:
+            self._terminal.login()
+            self._symbols.listed(symbol)
+            raise
+        if not len(bars):
+            self._terminal.login()
+            if self._terminal.clock.local(end) > self._terminal.symbol(symbol).time:  # no bar lies after its last price
+                self._symbols.listed(symbol)
+        return bars
 
     def _warn(self, event: str, error: Exception) -> None:
         if times := self._throttle.allows(event):

@@ -1,4 +1,4 @@
-"""Logs what the bridge has been told to do. Each command is on disk before it is carried out."""
+"""Logs what the bridge has been told to do, and in which symbols. Each command is on disk before it is carried out."""
 
 import sqlite3
 import time
@@ -21,6 +21,9 @@ CREATE TABLE IF NOT EXISTS requests (id TEXT PRIMARY KEY, expires REAL NOT NULL)
 CREATE TABLE IF NOT EXISTS orders (
     magic INTEGER PRIMARY KEY, id TEXT NOT NULL, buys INTEGER NOT NULL, expires REAL NOT NULL, ticket INTEGER,
     answer BLOB);
+CREATE INDEX IF NOT EXISTS orders_by_expiry ON orders (expires);
+CREATE TABLE IF NOT EXISTS earlier_legs (magic INTEGER NOT NULL, ticket INTEGER NOT NULL, PRIMARY KEY (magic, ticket));
+CREATE TABLE IF NOT EXISTS symbols (name TEXT PRIMARY KEY, contract_size REAL NOT NULL);
 """
 _REPORT = TypeAdapter(OrderReport)
 
@@ -53,8 +56,9 @@ def _hashed(text: str, bits: int) -> int:
 class LoggedOrder(NamedTuple):
     id: str
     buys: bool
-    ticket: int | None  # the terminal's, for the order
+    ticket: int | None  # the terminal's, for the order's last request
     report: OrderReport | None
+    earlier_legs: set[int]  # the tickets of its requests before that, if it is a cut that took several
 
 
 class CommandLog:
@@ -78,7 +82,8 @@ class CommandLog:
         """Log an order, and tell whether it is new."""
         row = magic_of(order.id), order.id, order.units > 0, order.expires
         with self._db:
-            self._db.execute("DELETE FROM orders WHERE expires < ?", (time.time() - RETENTION,))
+            if self._db.execute("DELETE FROM orders WHERE expires < ?", (time.time() - RETENTION,)).rowcount:
+                self._db.execute("DELETE FROM earlier_legs WHERE magic NOT IN (SELECT magic FROM orders)")
             return self._db.execute("INSERT OR IGNORE INTO orders VALUES (?, ?, ?, ?, NULL, NULL)", row).rowcount > 0
 
     def save(self, order: OrderRequest, report: OrderReport, ticket: int | None = None) -> OrderReport:
@@ -87,6 +92,19 @@ class CommandLog:
             self._db.execute("UPDATE orders SET ticket = ?, answer = ? WHERE magic = ?", row)
         return report
 
+    def save_leg(self, order: OrderRequest, ticket: int) -> None:
+        """Log a request of the order that has filled, before another is sent."""
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO earlier_legs VALUES (?, ?)", (magic_of(order.id), ticket))
+
     def order(self, magic: int) -> LoggedOrder | None:
         row = self._db.execute("SELECT id, buys, ticket, answer FROM orders WHERE magic = ?", (magic,)).fetchone()
-        return row and LoggedOrder(row[0], bool(row[1]), row[2], row[3] and _REPORT.validate_json(row[3]))
+        legs = {ticket for (ticket,) in self._db.execute("SELECT ticket FROM earlier_legs WHERE magic = ?", (magic,))}
+        return row and LoggedOrder(row[0], bool(row[1]), row[2], row[3] and _REPORT.validate_json(row[3]), legs)
+
+    def contract_sizes(self) -> dict[str, float]:
+        return dict(self._db.execute("SELECT name, contract_size FROM symbols").fetchall())
+
+    def save_contract_size(self, symbol: str, size: float) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO symbols VALUES (?, ?)", (symbol, size))

@@ -1,7 +1,7 @@
 """Reads finished bars, in UTC. While the terminal loads a history it gives what it has, and does not say so."""
 
+import time
 from bisect import bisect_left
-from time import monotonic, sleep, time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,12 +37,12 @@ class BarHistory:
             raise UserError(f"MetaTrader has no {duration_text(timeframe)} bars; choose from {choices}")
         seen = self._snapshot(symbol, timeframe, start, end)
         key = symbol, timeframe, seen.oldest, seen.doubts
-        if any(seen.doubts) and monotonic() > self._trusted_until.get(key, 0):
-            sleep(SETTLE)
+        if any(seen.doubts) and time.monotonic() > self._trusted_until.get(key, 0):
+            time.sleep(SETTLE)
             again = self._snapshot(symbol, timeframe, start, end)
             if any(again.doubts) and not (again.oldest == seen.oldest and np.array_equal(again.bars, seen.bars)):
                 raise _loading(symbol)
-            seen, self._trusted_until[key] = again, monotonic() + _TRUSTED
+            seen, self._trusted_until[key] = again, time.monotonic() + _TRUSTED
         return seen.bars
 
     def _snapshot(self, symbol: str, timeframe: int, start: int, end: int) -> HistorySnapshot:
@@ -63,7 +63,7 @@ class BarHistory:
         self._terminal.login()
         span = times[max(times.searchsorted(low, "right") - 1, 0) :]
         has_hole = bool((np.diff(span, append=high) > timeframe).any())
-        seems_closed = time() - self._clock.utc(tick.time) > TOLERANCE  # or the zone is wrong: a new tick tells
+        seems_closed = time.time() - self._clock.utc(tick.time) > TOLERANCE  # or the zone is wrong: a new tick tells
         bars = NO_BARS if rates is None else self._in_utc(rates[times < finished])
         wanted = (start <= bars["time"]) & (bars["time"] < end)
         return HistorySnapshot(bars[wanted], oldest, (oldest is not None, has_hole, seems_closed))
@@ -78,7 +78,7 @@ class BarHistory:
                 raise _loading(info.name)
             return closing
         # Our clock may be fast. The server's has at least reached the last tick's time, plus the silence since.
-        silence, now = self._clock.seconds_since_tick(info.name), self._clock.local(time() - QUIET)
+        silence, now = self._clock.seconds_since_tick(info.name), self._clock.local(time.time() - QUIET)
         is_over = silence >= QUIET and now >= closing and max(tick.time + silence, now - TOLERANCE) >= closing
         return closing if is_over else opening
 

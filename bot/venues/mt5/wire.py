@@ -33,9 +33,10 @@ class Reply(Message):
 
     outcome: Literal["done", "fault", "mistake"]
     value: Any
+    delisted: bool = False  # a kind of mistake
 
 
-_MAX_BYTES: dict[type[Message], int] = {Request: 4096, Reply: 2**20}
+_MAX_BYTES: dict[type[Message], int] = {Request: 2**17, Reply: 2**20}
 Kind = TypeVar("Kind", bound=Message)
 
 

@@ -1,17 +1,33 @@
 """Presents an OANDA account as a venue."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from decimal import Decimal
 
 from bot.config.brokers import OandaSettings
 from bot.errors import UserError
 from bot.venues.oanda.api import NotDoneError, RestClient
-from bot.venues.oanda.history import TransactionCursor, TransactionHistory
+from bot.venues.oanda.catalog import Catalog
+from bot.venues.oanda.history import TransactionCursor, TransactionHistory, catch_up
 from bot.venues.oanda.market import MarketData
-from bot.venues.oanda.orders import InstrumentTrades, OandaOrders, net_units
+from bot.venues.oanda.orders import OandaOrders
 from bot.venues.oanda.replies import Accounts, AccountSummary, LastTransaction, OpenTrades, SummaryReply
-from bot.venues.venue import OWNER, ZERO, Account, Deal, OrderReport, OrderRequest, PositionReport, Quote, Venue
+from bot.venues.oanda.trades import InstrumentTrades, by_symbol, net_units
+from bot.venues.venue import (
+    OWNER,
+    ZERO,
+    Account,
+    Deal,
+    History,
+    OrderReport,
+    OrderRequest,
+    PositionReport,
+    Quote,
+    Venue,
+    VenueError,
+)
+from strategies.market.instrument import Instrument
 
 
 @asynccontextmanager
@@ -25,20 +41,25 @@ class OandaVenue:
 
     def __init__(self, settings: OandaSettings, api: RestClient, owner: str) -> None:
         self._settings, self._api, self._owner = settings, api, owner
-        self._market = MarketData(api)
-        self._orders = OandaOrders(api, self._market, owner)
+        self._catalog = Catalog(api)
+        self._market = MarketData(api, self._catalog)
+        self._orders = OandaOrders(api, self._catalog, settings.account, owner)
         self._last_summary: AccountSummary | None = None
-        self.spec, self.bars, self.send = self._market.spec, self._market.bars, self._orders.send
-        self.instrument = self._market.listed
+        self._is_mt4: bool | None = None
+        self._asking = asyncio.Lock()  # so that many symbols ask once for what they share
+        self.spec, self.bars, self.spread = self._market.spec, self._market.bars, self._market.spread
+        self.send = self._orders.send
 
     async def account(self) -> Account:
         summary = await self._summary()
         name = f"oanda {self._settings.account}"
         return Account(name, self._settings.demo, summary.currency, summary.equity, summary.margin_used)
 
+    async def instrument(self, symbol: str) -> Instrument:
+        return await self._market.listed(symbol, await self._account_terms())
+
     async def require_trading(self, symbol: str) -> None:
-        instrument = await self._market.instrument(symbol)
-        summary = await self._summary()
+        instrument, summary = await self._catalog.details(symbol), await self._account_terms()
         if "REQUIRED" in (summary.guaranteed_stop_loss_order_mode, instrument.guaranteed_stop_loss_order_mode):
             raise UserError(
                 f"OANDA account {self._settings.account} requires guaranteed stops on {instrument.name}, "
@@ -51,66 +72,76 @@ class OandaVenue:
             )
 
     async def quote(self, symbol: str) -> Quote:
-        return await self._market.quote(symbol, self._last_summary or await self._summary())
-
-    async def spread(self, symbol: str) -> float:
-        quote = await self.quote(symbol)
-        return quote.ask - quote.bid
+        if quote := (await self.quotes([symbol])).get(symbol):
+            return quote
+        raise VenueError(f"OANDA has no price for {symbol}")
 
     async def position(self, symbol: str) -> PositionReport:
-        position, _ = await self._position(symbol)
-        if position.others and not (self._last_summary or await self._summary()).hedging_enabled:
-            return position.holding()._replace(opposing_units=net_units(position.others))
-        # What another journal opened may be this strategy's own position, from before its journal was lost.
-        lost = [trade for trade in position.others if OWNER.fullmatch(trade.client_extensions.tag)]
-        return position.holding()._replace(opposing_units=sum((abs(trade.current_units) for trade in lost), ZERO))
+        return (await self.positions([symbol]))[symbol]
 
     async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        if cursor is None:
-            position, last = await self._position(symbol)
-            if last is None:
-                last = (await self._api.get(LastTransaction, "summary")).last_transaction_id
-            trades = dict.fromkeys(trade.id for trade in position.ours)
-            return [], TransactionCursor(last=last, trades=trades).model_dump_json()
-        history = await self._history(symbol, cursor)
-        return history.deals, history.cursor.model_dump_json()
+        return (await self.histories({symbol: cursor}))[symbol]
+
+    async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
+        return await self._market.quotes(symbols, await self._account_terms())
+
+    async def positions(self, symbols: Sequence[str]) -> dict[str, PositionReport]:
+        is_hedging = (await self._account_terms()).hedging_enabled
+        trades = by_symbol(await self._api.get(OpenTrades, "openTrades"), symbols, self._owner)
+        return {symbol: _position_report(each, is_hedging) for symbol, each in trades.items()}
+
+    async def histories(self, cursors: Mapping[str, str | None]) -> dict[str, History]:
+        read = {symbol: TransactionHistory(self._owner, symbol, cursor) for symbol, cursor in cursors.items() if cursor}
+        await catch_up(self._api, list(read.values()))
+        found = {symbol: History(each.deals, each.cursor.model_dump_json()) for symbol, each in read.items()}
+        if new := [symbol for symbol in cursors if symbol not in read]:
+            reply = await self._api.get(OpenTrades, "openTrades")
+            last = reply.last_transaction_id or (await self._api.get(LastTransaction, "summary")).last_transaction_id
+            for symbol, trades in by_symbol(reply, new, self._owner).items():
+                cursor = TransactionCursor(last=last, trades=dict.fromkeys(trade.id for trade in trades.ours))
+                found[symbol] = History([], cursor.model_dump_json())
+        return found
 
     async def find(self, order: OrderRequest) -> OrderReport:
-        return (await self._history(order.symbol, order.history_cursor)).reports.get(order.id, OrderReport("unknown"))
+        history = TransactionHistory(self._owner, order.symbol, order.history_cursor)
+        await catch_up(self._api, [history])
+        return history.report(order.id)
 
     async def set_stops(self, symbol: str, stop: Decimal | None, take: Decimal | None) -> str | None:
-        position, _ = await self._position(symbol)
-        if stop is None or not position.ours:  # levels belong to a trade, and end with it
-            return None
+        if stop is None or not (ours := (await self._orders.open_trades(symbol)).ours):
+            return None  # levels belong to a trade, and end with it
         # OANDA does not refuse a level that the price has passed: it closes the trade.
-        quote = await self.quote(symbol)
-        side = 1 if net_units(position.ours) > 0 else -1
-        price = quote.bid if side > 0 else quote.ask
+        bid, ask = await self._market.bid_and_ask(symbol, urgent=True)
+        side, price = (1, bid) if net_units(ours) > 0 else (-1, ask)
         if side * (price - float(stop)) <= 0 or (take and side * (float(take) - price) <= 0):
             return f"the price, {price}, has passed the stop or the take-profit"
-        refusals = [await self._orders.set_levels(trade, stop, take) for trade in position.ours]
-        return next(filter(None, refusals), None)
+        return await self._orders.set_levels(ours, stop, take)
 
     async def _summary(self) -> AccountSummary:
         self._last_summary = (await self._api.get(SummaryReply, "summary")).account
         return self._last_summary
 
+    async def _account_terms(self) -> AccountSummary:
+        """Return the last summary, for the parts of it that seldom change."""
+        async with self._asking:
+            return self._last_summary or await self._summary()
+
     async def _linked_to_mt4(self) -> bool:
-        try:
-            listed = await self._api.get(Accounts, "/accounts")
-        except NotDoneError as error:
-            if error.status == 404 and self._settings.local:  # a simulator may keep no list
-                return False
-            raise
-        return any(each.mt4_account_id for each in listed.accounts if each.id == self._settings.account)
+        async with self._asking:
+            if self._is_mt4 is None:
+                try:
+                    listed = (await self._api.get(Accounts, "/accounts")).accounts
+                except NotDoneError as error:
+                    if error.status != 404 or not self._settings.local:  # a simulator may keep no list
+                        raise
+                    listed = []
+                self._is_mt4 = any(each.mt4_account_id for each in listed if each.id == self._settings.account)
+            return self._is_mt4
 
-    async def _position(self, symbol: str) -> tuple[InstrumentTrades, int | None]:
-        """Return the symbol's open trades, and the id of the last transaction that they reflect."""
-        instrument = await self._market.instrument(symbol)
-        reply = await self._api.get(OpenTrades, "openTrades")
-        return InstrumentTrades.among(reply, instrument.name, self._owner), reply.last_transaction_id
 
-    async def _history(self, symbol: str, cursor: str) -> TransactionHistory:
-        history = TransactionHistory(self._owner, (await self._market.instrument(symbol)).name, cursor)
-        await history.catch_up(self._api)
-        return history
+def _position_report(trades: InstrumentTrades, is_hedging: bool) -> PositionReport:
+    if not is_hedging:
+        return trades.holding()._replace(opposing_units=net_units(trades.others))
+    # What another journal opened may be this strategy's own position, from before its journal was lost.
+    lost = [trade for trade in trades.others if OWNER.fullmatch(trade.client_extensions.tag)]
+    return trades.holding()._replace(opposing_units=sum((abs(trade.current_units) for trade in lost), ZERO))

@@ -3,13 +3,16 @@
 A fill names the trades that it closed, but not whose they were. So a cursor lists the trades that were ours then.
 """
 
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from bot.venues.oanda.api import RestClient
-from bot.venues.oanda.replies import Credit, TradeChange, Transaction, Transactions
+from bot.venues.oanda.catalog import bare
+from bot.venues.oanda.replies import READ_TYPES, Credit, TradeChange, Transaction, Transactions
 from bot.venues.venue import ZERO, Cause, Deal, OrderReport, VenueError
 
 _NOTICE_LASTS = 60  # seconds; a later close of that trade is the user's
@@ -20,11 +23,17 @@ _CAUSES: dict[str, Cause] = {
     "TAKE_PROFIT_ORDER": "take",
     "MARKET_ORDER_MARGIN_CLOSEOUT": "liquidation",
     "MARKET_ORDER_DELAYED_TRADE_CLOSE": "liquidation",  # a closeout that had to wait for the market to open
+    "FIXED_PRICE_ORDER_ADMINISTRATIVE_ACTION": "liquidation",  # OANDA closed it, as when it drops an instrument
+}
+_ADVICE = {
+    "OPEN_TRADES_ALLOWED_EXCEEDED": "the account has as many open trades as OANDA allows, and each add is one; "
+    "trade fewer symbols on it, or a longer timeframe",
+    "FIFO_": "a rule for US accounts; keep your own trades out of this instrument",
 }
 
 
 class ExitNotice(NamedTuple):
-    """Records that a trade was renamed after the exit order that is about to close it."""
+    """Records that a trade was renamed after the exit order that is about to close it, as ORDER-TRADE."""
 
     order: str
     time: float
@@ -38,21 +47,12 @@ class TransactionCursor(BaseModel):
 class TransactionHistory:
     """Reads one instrument's transactions on from a cursor."""
 
-    def __init__(self, owner: str, instrument: str, cursor: str) -> None:
-        self._owner, self._instrument = owner, instrument
+    def __init__(self, owner: str, symbol: str, cursor: str) -> None:
+        self._owner, self.instrument = owner, bare(symbol)
         self.cursor = TransactionCursor.model_validate_json(cursor)
         self.deals: list[Deal] = []
         self.reports: dict[str, OrderReport] = {}
         self._orders: dict[int, str] = {}  # our ids, by OANDA's
-
-    async def catch_up(self, api: RestClient) -> None:
-        """Read up to the present. A page holds at most 1,000, though its `lastTransactionID` is the account's."""
-        while True:
-            page = await api.get(Transactions, "transactions/sinceid", {"id": self.cursor.last})
-            before = self.cursor.last
-            self.read(page.transactions)
-            if self.cursor.last in (before, page.last_transaction_id):
-                return
 
     def read(self, transactions: Iterable[Transaction]) -> None:
         for each in sorted(transactions, key=lambda each: each.id):
@@ -60,21 +60,28 @@ class TransactionHistory:
                 self._read(each)
                 self.cursor.last = each.id
 
+    def report(self, order: str) -> OrderReport:
+        """Return what became of an order. A cut by trades has not ended while the close of one may be on its way."""
+        notices = filter(None, self.cursor.trades.values())
+        if any(each.order == order and time.time() - each.time < _NOTICE_LASTS for each in notices):
+            return OrderReport("unknown")
+        return self.reports.get(order, OrderReport("unknown"))
+
     def _read(self, transaction: Transaction) -> None:
         order = self._order_behind(transaction)
         if order:
             said = order_report(transaction, transaction.type)
             filled = said.filled + self.reports.get(order, OrderReport("unknown")).filled
             # A cancellation may follow a part fill.
-            self.reports[order] = OrderReport("ended", filled) if filled else said
+            self.reports[order] = OrderReport("ended", filled, said.detail) if filled else said
         match transaction.type:
-            case "ORDER_FILL" if transaction.instrument == self._instrument:
+            case "ORDER_FILL" if bare(transaction.instrument) == self.instrument:
                 self._fill(transaction, order)
             case "DAILY_FINANCING" | "DIVIDEND_ADJUSTMENT":
                 self._credit(transaction, transaction.position_financings or [transaction])
             case "TRADE_CLIENT_EXTENSIONS_MODIFY" if transaction.trade_id in self.cursor.trades:
-                notice = ExitNotice(transaction.trade_client_extensions_modify.id, transaction.time)
-                self.cursor.trades[transaction.trade_id] = notice
+                order = transaction.trade_client_extensions_modify.id.partition("-")[0]
+                self.cursor.trades[transaction.trade_id] = ExitNotice(order, transaction.time)
 
     def _order_behind(self, transaction: Transaction) -> str | None:
         order = ""
@@ -105,16 +112,37 @@ class TransactionHistory:
         for position in positions:
             if position.credited:
                 credit += sum(part.credit or 0 for part in position.credited if part.trade_id in self.cursor.trades)
-            elif position.instrument == self._instrument and self.cursor.trades:
+            elif self.cursor.trades and bare(position.instrument) == self.instrument:
                 credit += position.credit
         if credit:
             self.deals.append(Deal(str(transaction.id), transaction.time, ZERO, 0, -credit, "swap"))
 
 
+async def catch_up(api: RestClient, histories: Sequence[TransactionHistory]) -> None:
+    """Read them all up to the present. A page holds at most 1,000, though its `lastTransactionID` is the account's."""
+    while histories:
+        since = min(history.cursor.last for history in histories)
+        page = await api.get(Transactions, "transactions/sinceid", {"id": since})
+        last = max([since, *(each.id for each in page.transactions)])
+        by_instrument = defaultdict(list)
+        for each in page.transactions:
+            if each.type in READ_TYPES:
+                by_instrument[bare(each.instrument)].append(each)
+        for history in histories:
+            history.read(by_instrument[history.instrument] + by_instrument[""])
+            history.cursor.last = max(history.cursor.last, last)
+        if last in (since, page.last_transaction_id):
+            return
+
+
+def explained(reason: str) -> str:
+    return next((f"{reason}: {advice}" for start, advice in _ADVICE.items() if reason.startswith(start)), reason)
+
+
 def order_report(transaction: Transaction, kind: str) -> OrderReport:
     """Return what a transaction of this kind says of its order."""
     if kind in ("ORDER_CANCEL", "MARKET_ORDER_REJECT"):
-        return OrderReport("rejected", detail=transaction.reason or "cancelled")
+        return OrderReport("rejected", detail=explained(transaction.reason or "cancelled"))
     filled = kind == "ORDER_FILL" and transaction.units
     return OrderReport("ended", transaction.units) if filled else OrderReport("accepted")
 

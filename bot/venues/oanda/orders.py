@@ -1,140 +1,166 @@
-"""Tells our open trades from the user's, and sends entries, exits and the levels that protect a trade."""
+"""Sends entries, exits and the levels that protect our trades. Each add to a position is a trade of its own."""
 
-import time
-from collections.abc import Iterable
+import math
 from decimal import Decimal
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from bot.errors import UserError
 from bot.venues.oanda.api import NotDoneError, RestClient
-from bot.venues.oanda.history import order_report
-from bot.venues.oanda.market import MarketData
+from bot.venues.oanda.catalog import Catalog
+from bot.venues.oanda.history import explained, order_report
+from bot.venues.oanda.market import spec_of
 from bot.venues.oanda.replies import Level, OandaModel, OpenTrade, OpenTrades, OrderOutcome, Replacement
-from bot.venues.venue import ZERO, OrderReport, OrderRequest, PositionReport, VenueError, decimal_text
+from bot.venues.oanda.trades import InstrumentTrades, by_symbol, net_units, parts_of_cut, unique_cut, unique_entry
+from bot.venues.venue import ZERO, InstrumentSpec, OrderReport, OrderRequest, VenueError, decimal_text
 
-Request = tuple[str, str, dict[str, Any]]  # method, path and body
-
-
-class InstrumentTrades(NamedTuple):
-    ours: list[OpenTrade]  # oldest first
-    others: list[OpenTrade]
-
-    @classmethod
-    def among(cls, reply: OpenTrades, instrument: str, owner: str) -> Self:
-        position = cls([], [])
-        for trade in sorted(reply.trades, key=lambda trade: trade.id):
-            if trade.instrument == instrument:
-                (position.ours if trade.client_extensions.tag == owner else position.others).append(trade)
-        return position
-
-    def holding(self) -> PositionReport:
-        """Return our trades as one position. Where their levels differ, it shows the farthest."""
-        if not (units := net_units(self.ours)):
-            return PositionReport()
-        return PositionReport(
-            units,
-            price=sum(trade.price * float(trade.current_units / units) for trade in self.ours),
-            stop=_farthest([trade.stop_loss_order for trade in self.ours], -units),
-            take=_farthest([trade.take_profit_order for trade in self.ours], units),
-        )
-
-
-def net_units(trades: Iterable[OpenTrade]) -> Decimal:
-    return sum((trade.current_units for trade in trades), ZERO)
-
-
-def _farthest(levels: list[Level | None], direction: Decimal) -> Decimal | None:
-    prices = [level.price for level in levels if level]
-    return max(prices, key=lambda price: price * direction) if len(prices) == len(levels) else None
+_US_DIVISION = "001"  # the second part of an account's id
 
 
 class OandaOrders:
-    def __init__(self, api: RestClient, market: MarketData, owner: str) -> None:
-        self._api, self._market, self._owner = api, market, owner
+    def __init__(self, api: RestClient, catalog: Catalog, account: str, owner: str) -> None:
+        self._api, self._catalog, self._owner = api, catalog, owner
+        self._is_fifo = account.split("-")[1:2] == [_US_DIVISION]  # no reply states it, except a refusal
+
+    async def open_trades(self, symbol: str) -> InstrumentTrades:
+        return by_symbol(await self._api.command(OpenTrades, "GET", "openTrades"), [symbol], self._owner)[symbol]
 
     async def send(self, order: OrderRequest) -> OrderReport:
         try:
-            instrument = (await self._market.instrument(order.symbol)).name
-            request = await self._exit(order, instrument) if order.reduce_only else self._entry(order, instrument)
+            spec = spec_of(await self._catalog.details(order.symbol, max_age=math.inf))
+            place = self._cut if order.reduce_only else self._enter
+            report = await place(order, spec, await self.open_trades(order.symbol))
         except (VenueError, UserError) as error:
             return OrderReport("rejected", detail=f"not sent: {error}")
-        method, path, body = request
-        if time.time() > order.expires:  # OANDA takes no expiry for a market order
-            return OrderReport("rejected", detail="not sent: it had expired")
-        try:
-            return _outcome_report(await self._api.send_now(OrderOutcome, method, path, json=body))
-        except (NotDoneError, UserError) as error:
-            return OrderReport("rejected", detail=str(error))
-        except VenueError as error:
-            return OrderReport("unknown", detail=str(error))
+        self._is_fifo |= "FIFO_VIOLATION" in report.detail
+        return report
 
-    async def set_levels(self, trade: OpenTrade, stop: Decimal, take: Decimal | None) -> str | None:
-        """Replace a trade's levels, each in one step. Return the reason if refused."""
-        old_stop, old_take = (level and level.price for level in (trade.stop_loss_order, trade.take_profit_order))
-        wanted = ("stopLoss", stop, old_stop), ("takeProfit", take, old_take)
-        if not (changes := {name: _level(new) for name, new, old in wanted if new != old}):
-            return None
+    async def set_levels(self, trades: list[OpenTrade], stop: Decimal, take: Decimal | None) -> str | None:
+        """Give these trades the same levels, each replaced in one step. Return the reason if refused."""
+        side = 1 if net_units(trades) > 0 else -1
+        stops = [(trade, _price(trade.stop_loss_order)) for trade in trades]
+        takes = [(trade, _price(trade.take_profit_order)) for trade in trades]
+        refusals = [
+            await self._replace(trade, name, old, new)
+            for name, levels, new, away in (("stopLoss", stops, stop, -side), ("takeProfit", takes, take, side))
+            for trade, old in _in_fifo_order(levels, new, away)
+        ]
+        return next(filter(None, refusals), None)
+
+    async def _replace(self, trade: OpenTrade, name: str, old: Decimal | None, new: Decimal | None) -> str | None:
         path = f"trades/{trade.id}/orders"
         try:
-            reply = await self._api.send_now(Replacement, "PUT", path, json=changes)
+            reply = await self._api.command(Replacement, "PUT", path, {name: _level(new)})
         except NotDoneError as error:
-            if error.status in (None, 429):
+            if error.status in (None, 401, 429):
                 raise
             return None if error.code in ("NO_SUCH_TRADE", "TRADE_DOESNT_EXIST") else str(error)
-        if reply.stop_loss_order_created_cancel_transaction and old_stop:  # the old stop has gone too
-            await self._api.send_now(OandaModel, "PUT", path, json={"stopLoss": _level(old_stop)})
         cancel = reply.stop_loss_order_created_cancel_transaction or reply.take_profit_order_created_cancel_transaction
-        return f"OANDA cancelled the new level: {cancel.reason}" if cancel else None
+        if cancel and old:  # the old level has gone too
+            await self._api.command(OandaModel, "PUT", path, {name: _level(old)})
+        return f"OANDA cancelled the new level: {explained(cancel.reason)}" if cancel else None
 
-    def _entry(self, order: OrderRequest, instrument: str) -> Request:
-        return self._market_order(
+    async def _enter(self, order: OrderRequest, spec: InstrumentSpec, trades: InstrumentTrades) -> OrderReport:
+        if trades.against(order.units).ours:
+            raise VenueError("it would open a second position against ours")
+        if self._is_fifo:
+            order = order._replace(units=unique_entry(abs(order.units), trades, spec).copy_sign(order.units))
+        # The older trades go first: a US account refuses a trade whose levels differ from theirs.
+        if trades.ours and order.stop and (refusal := await self.set_levels(trades.ours, order.stop, order.take)):
+            raise VenueError(f"the position's levels could not be moved to those of the order: {refusal}")
+        return await self._market_order(
             order,
-            instrument,
+            spec.name,
             positionFill="OPEN_ONLY",  # so that it cannot net against a trade of the user's
-            tradeClientExtensions=self._extensions(order),
+            tradeClientExtensions=self._extensions(order.id),
             stopLossOnFill=_level(order.stop),
             takeProfitOnFill=_level(order.take),
         )
 
-    async def _exit(self, order: OrderRequest, instrument: str) -> Request:
-        reply = await self._api.send_now(OpenTrades, "GET", "openTrades")
-        position = InstrumentTrades.among(reply, instrument, self._owner)
-        ours, others = ([trade for trade in trades if trade.current_units * order.units < 0] for trades in position)
-        if not ours:
+    async def _cut(self, order: OrderRequest, spec: InstrumentSpec, trades: InstrumentTrades) -> OrderReport:
+        trades = trades.against(order.units)
+        if not trades.ours:
             raise VenueError("there is no trade of ours to reduce")
-        if not others:
-            units = min(order.units, -net_units(ours), key=abs)
-            return self._market_order(order._replace(units=units), instrument, positionFill="REDUCE_ONLY")
-        # REDUCE_ONLY takes the oldest trade, whoever's it is, and even if ours is older its stop may fill first.
-        # Closing one trade carries no client id, so the trade is renamed after this order, which the history shows.
-        renaming = {"clientExtensions": self._extensions(order)}
-        await self._api.send_now(OandaModel, "PUT", f"trades/{ours[0].id}/clientExtensions", json=renaming)
-        units = min(abs(order.units), abs(ours[0].current_units))
-        return "PUT", f"trades/@{order.id}/close", {"units": decimal_text(units)}
+        size = min(abs(order.units), abs(net_units(trades.ours)), spec.max_quantity)
+        if self._is_fifo:
+            size = unique_cut(size, trades, spec)
+        if trades.others:  # REDUCE_ONLY takes the oldest trade, and even if ours is older its stop may fill first
+            return await self._close_each(order, parts_of_cut(size, trades.ours))
+        order = order._replace(units=size.copy_sign(order.units))
+        return await self._market_order(order, spec.name, positionFill="REDUCE_ONLY")
 
-    def _market_order(self, order: OrderRequest, instrument: str, **more: object) -> Request:
+    async def _close_each(self, order: OrderRequest, parts: list[tuple[OpenTrade, Decimal]]) -> OrderReport:
+        """Close these parts one by one, up to the first that does not fill."""
+        filled = ZERO
+        for trade, size in parts:
+            report = await self._close(order, trade, size)
+            if report.state in ("unknown", "accepted") or not filled + report.filled:
+                return report
+            filled += report.filled
+            if abs(report.filled) < size:
+                break
+        return OrderReport("ended", filled, report.detail)
+
+    async def _close(self, order: OrderRequest, trade: OpenTrade, size: Decimal) -> OrderReport:
+        # A close carries no client id, so the trade is renamed after this order, which the history shows.
+        name = f"{order.id}-{trade.id}"
+        renaming = {"clientExtensions": self._extensions(name)}
+        try:
+            await self._api.command(OandaModel, "PUT", f"trades/{trade.id}/clientExtensions", renaming, order.expires)
+        except (VenueError, UserError) as error:
+            return OrderReport("rejected", detail=f"not sent: {error}")
+        return await self._submit(order, "PUT", f"trades/@{name}/close", {"units": decimal_text(size)})
+
+    async def _market_order(self, order: OrderRequest, instrument: str, **more: object) -> OrderReport:
         fields = {
             "type": "MARKET",
             "instrument": instrument,
             "units": decimal_text(order.units),
             "timeInForce": "IOC",
             "priceBound": decimal_text(order.limit_price) if order.limit_price else None,
-            "clientExtensions": self._extensions(order),
+            "clientExtensions": self._extensions(order.id),
             **more,
         }
-        return "POST", "orders", {"order": {name: value for name, value in fields.items() if value is not None}}
+        body = {"order": {name: value for name, value in fields.items() if value is not None}}
+        return await self._submit(order, "POST", "orders", body)
 
-    def _extensions(self, order: OrderRequest) -> dict[str, str]:
-        return {"id": order.id, "tag": self._owner}
+    async def _submit(self, order: OrderRequest, method: str, path: str, body: dict[str, Any]) -> OrderReport:
+        try:
+            return _outcome_report(await self._api.command(OrderOutcome, method, path, body, order.expires))
+        except (NotDoneError, UserError) as error:
+            return OrderReport("rejected", detail=str(error))
+        except VenueError as error:
+            return OrderReport("unknown", detail=str(error))
+
+    def _extensions(self, name: str) -> dict[str, str]:
+        return {"id": name, "tag": self._owner}
+
+
+def _in_fifo_order(
+    levels: list[tuple[OpenTrade, Decimal | None]], new: Decimal | None, away: int
+) -> list[tuple[OpenTrade, Decimal | None]]:
+    """Order the levels that change so that a newer trade's is never nearer than an older one's, as US accounts need.
+
+    `away` is the direction from the price to the level.
+    """
+
+    def distance(level: Decimal | None) -> Decimal | float:
+        return math.inf if level is None else away * level
+
+    nearer = [each for each in levels if distance(new) < distance(each[1])]
+    return nearer + [each for each in reversed(levels) if distance(new) > distance(each[1])]
 
 
 def _outcome_report(outcome: OrderOutcome) -> OrderReport:
     """Report on an order from its reply. Even a 201 may hold a cancellation, of all of it or of what did not fill."""
+    cancel = outcome.order_cancel_transaction and order_report(outcome.order_cancel_transaction, "ORDER_CANCEL")
     if outcome.order_fill_transaction:
-        return order_report(outcome.order_fill_transaction, "ORDER_FILL")
-    if outcome.order_cancel_transaction:
-        return order_report(outcome.order_cancel_transaction, "ORDER_CANCEL")
-    return OrderReport("accepted" if outcome.order_create_transaction else "unknown")
+        fill = order_report(outcome.order_fill_transaction, "ORDER_FILL")
+        return fill._replace(detail=cancel.detail) if cancel else fill
+    return cancel or OrderReport("accepted" if outcome.order_create_transaction else "unknown")
+
+
+def _price(level: Level | None) -> Decimal | None:
+    return level.price if level else None
 
 
 def _level(price: Decimal | None) -> dict[str, str] | None:

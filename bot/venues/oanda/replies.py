@@ -3,24 +3,59 @@
 import time
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    OnErrorOmit,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticUseDefault
 
 from bot.venues.venue import ZERO
 
-_MOMENT = TypeAdapter(datetime)
-Time = Annotated[float, BeforeValidator(lambda text: _MOMENT.validate_python(text).timestamp())]
-Amount = Annotated[Decimal, Field(gt=-(10**18), lt=10**18)]  # the books must be able to hold it as a float
+READ_TYPES = {
+    *("MARKET_ORDER", "MARKET_ORDER_REJECT", "ORDER_FILL", "ORDER_CANCEL"),
+    *("DAILY_FINANCING", "DIVIDEND_ADJUSTMENT", "TRADE_CLIENT_EXTENSIONS_MODIFY"),
+}
+
+
+def _or_default(value: object, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise PydanticUseDefault from None
 
 
 def _oandas_name(field: str) -> str:
     return to_camel(field).replace("Id", "ID")
 
 
+_MOMENT = TypeAdapter(datetime)
+Value = TypeVar("Value")
+Dispensable = Annotated[Value, WrapValidator(_or_default)]  # if it cannot be read, it counts as absent
+Time = Annotated[float, BeforeValidator(lambda text: _MOMENT.validate_python(text).timestamp())]
+Amount = Annotated[Decimal, Field(gt=-(10**18), lt=10**18)]  # the books must be able to hold it as a float
+Name = Annotated[str, Field(pattern=r"^\w+$")]  # it goes into paths
+
+
 class OandaModel(BaseModel):
     model_config = ConfigDict(alias_generator=_oandas_name, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, fields: Any) -> Any:
+        return {name: each for name, each in fields.items() if each is not None} if isinstance(fields, dict) else fields
 
 
 class AccountSummary(OandaModel):
@@ -37,7 +72,7 @@ class SummaryReply(OandaModel):
 
 
 class AccountProperties(OandaModel):
-    id: str
+    id: str = ""
     mt4_account_id: int | None = None
 
 
@@ -45,23 +80,52 @@ class Accounts(OandaModel):
     accounts: list[AccountProperties] = []
 
 
+class Commission(OandaModel):
+    """So much of the account's currency for so many units."""
+
+    commission: float = Field(ge=0)
+    units_traded: float = Field(1, gt=0)
+
+
+class Financing(OandaModel):
+    """Shares of the value a year, which a position earns."""
+
+    long_rate: float
+    short_rate: float
+
+
 class InstrumentDetails(OandaModel):
-    name: str = Field(pattern=r"^\w+$")
+    name: Name
     type: str = ""
-    display_precision: int
-    trade_units_precision: int = 0
-    minimum_trade_size: Amount = ZERO
-    maximum_order_units: Amount = ZERO
-    margin_rate: float = 0
+    display_precision: Dispensable[int | None] = None
+    commission: Dispensable[Commission | None] = None
+    financing: Dispensable[Financing | None] = None
+    trade_units_precision: Dispensable[int] = 0
+    minimum_trade_size: Dispensable[Amount] = ZERO
+    maximum_order_units: Dispensable[Amount] = ZERO
+    margin_rate: Dispensable[float] = 0
     guaranteed_stop_loss_order_mode: str = ""
 
 
 class Instruments(OandaModel):
-    instruments: list[InstrumentDetails]
+    instruments: list[OnErrorOmit[InstrumentDetails]]
 
 
-class CandlePrices(OandaModel):
+class PastPosition(OandaModel):
+    instrument: Name
+
+
+class PastPositions(OandaModel):
+    """Every instrument that the account has ever held."""
+
+    positions: list[OnErrorOmit[PastPosition]] = []
+
+
+class Opening(OandaModel):
     open: float = Field(alias="o")
+
+
+class CandlePrices(Opening):
     high: float = Field(alias="h")
     low: float = Field(alias="l")
     close: float = Field(alias="c")
@@ -71,8 +135,8 @@ class Candlestick(OandaModel):
     time: Time
     complete: bool = True
     volume: float = 0
-    bid: CandlePrices = Field(validation_alias=AliasChoices("bid", "mid"))
-    ask: CandlePrices | None = None
+    bid: Dispensable[CandlePrices | None] = Field(None, validation_alias=AliasChoices("bid", "mid"))
+    ask: Dispensable[Opening | None] = None
 
 
 class Candlesticks(OandaModel):
@@ -90,19 +154,19 @@ class ConversionFactors(OandaModel):
 
 class Price(OandaModel):
     instrument: str | None = None
-    time: Time
+    time: Time = 0  # so that a price of unknown age serves no entry
     tradeable: bool = True
     status: str = "tradeable"
-    bids: list[Level] = []
-    asks: list[Level] = []
+    bids: list[OnErrorOmit[Level]] = []
+    asks: list[OnErrorOmit[Level]] = []
     closeout_bid: float = 0
     closeout_ask: float = 0
     quote_home_conversion_factors: ConversionFactors = ConversionFactors()
 
 
 class Pricing(OandaModel):
-    prices: list[Price]
-    home_conversions: list[ConversionFactors] = []
+    prices: list[OnErrorOmit[Price]]
+    home_conversions: list[OnErrorOmit[ConversionFactors]] = []
 
 
 class ClientExtensions(OandaModel):
@@ -111,13 +175,15 @@ class ClientExtensions(OandaModel):
 
 
 class OpenTrade(OandaModel):
-    id: int
-    instrument: str
-    price: float
-    current_units: Amount
+    """A trade of anyone's. What we need of it is checked where it is known to concern us."""
+
+    id: int = 0
+    instrument: str = ""
+    price: float = 0
+    current_units: Amount = ZERO
     client_extensions: ClientExtensions = ClientExtensions()
-    stop_loss_order: Level | None = None
-    take_profit_order: Level | None = None
+    stop_loss_order: Dispensable[Level | None] = None
+    take_profit_order: Dispensable[Level | None] = None
 
 
 class OpenTrades(OandaModel):
@@ -167,10 +233,18 @@ class Transaction(Credit):
     trade_opened: TradeChange | None = None
     trade_reduced: TradeChange | None = None
     trades_closed: list[TradeChange] = []
-    trade_to_close: int = Field(0, validation_alias=AliasPath("tradeClose", "tradeID"))
+    trade_to_close: Dispensable[int] = Field(0, validation_alias=AliasPath("tradeClose", "tradeID"))
     trade_id: int = 0
     trade_client_extensions_modify: ClientExtensions = ClientExtensions()
     position_financings: list[Credit] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_the_id_of_others(cls, fields: Any) -> Any:
+        """Drop the fields of a type that we do not read, where the same names may mean something else."""
+        if isinstance(fields, dict) and (kind := fields.get("type")) and str(kind) not in READ_TYPES:
+            return {"id": fields.get("id"), "type": kind}
+        return fields
 
 
 class Transactions(OandaModel):
@@ -179,7 +253,7 @@ class Transactions(OandaModel):
 
 
 class OrderOutcome(OandaModel):
-    order_create_transaction: Transaction | None = None
+    order_create_transaction: Dispensable[Transaction | None] = None
     order_fill_transaction: Transaction | None = None
     order_cancel_transaction: Transaction | None = None
 
@@ -189,8 +263,11 @@ class Replacement(OandaModel):
     take_profit_order_created_cancel_transaction: Transaction | None = None
 
 
+_REJECTS = "orderRejectTransaction", "stopLossOrderRejectTransaction", "takeProfitOrderRejectTransaction"
+
+
 class ErrorReply(OandaModel):
     code: str = Field(
-        "", validation_alias=AliasChoices(AliasPath("orderRejectTransaction", "rejectReason"), "errorCode")
+        "", validation_alias=AliasChoices(*(AliasPath(name, "rejectReason") for name in _REJECTS), "errorCode")
     )
     error_message: str = ""

@@ -26,7 +26,8 @@ from pydantic import ValidationError
 from bot.config.brokers import Mt5Settings
 from bot.config.load import load_config
 from bot.errors import UserError
-from bot.venues.mt5 import adapter, clock, command_log, history, main, positions, terminal
+from bot.venues.mt5 import adapter, clock, command_log, history, main, terminal
+from bot.venues.mt5 import deals as mt5_deals
 from bot.venues.mt5.clock import ServerClock
 from bot.venues.mt5.wire import ForgedError, Reply, Request, Wire
 from bot.venues.venue import OrderRequest, VenueError
@@ -275,11 +276,11 @@ async def test_a_netting_account_tells_of_every_trade_in_the_symbol_and_of_nothi
 
 @netting
 async def test_weeks_of_deals_come_in_pages_and_one_that_shows_late_is_not_missed(venue, stage, monkeypatch):
-    monkeypatch.setattr(positions, "MAX_DEALS", 3)
+    monkeypatch.setattr(mt5_deals, "MAX_DEALS", 3)
     for age in (*range(20 * DAY, 0, -2 * DAY), 20, 10):
         stage.mt5.book(type=0, volume=0.01, **stage.mt5.stamp(time.time() - age))
     tickets, late = [str(deal.ticket) for deal in stage.mt5.deals[1:]], stage.mt5.deals.pop(-2)
-    deals, cursor = await venue.deals("EURUSD", str(positions.DealCursor(0, int(time.time()) - 30 * DAY)))
+    deals, cursor = await venue.deals("EURUSD", f"0 {int(time.time()) - 30 * DAY}")
     assert [deal.id for deal in deals] == tickets[:-2] + tickets[-1:]
     stage.mt5.deals.append(late)
     assert [deal.id for deal in (await venue.deals("EURUSD", cursor))[0]] == tickets[-2:]
@@ -356,7 +357,7 @@ def test_a_past_moment_comes_back_from_server_time_to_within_a_repeated_hour(mom
 
 async def test_a_closed_market_is_no_wrong_zone_and_its_last_bar_ends_by_the_clock(venue, stage, monkeypatch):
     times = hourly(stage, 5, int(time.time()) - 7200)
-    stage.mt5.closed_at = times[-1] + 3599
+    stage.market.closed_at = times[-1] + 3599
     assert not (await venue.quote("EURUSD")).tradeable
     assert await openings(venue, times[0]) == times[:-1]
     monkeypatch.setattr(history, "QUIET", 0)
@@ -367,7 +368,7 @@ async def test_a_closed_market_is_no_wrong_zone_and_its_last_bar_ends_by_the_clo
 def test_a_fast_clock_ends_no_bar_in_a_quiet_minute(monkeypatch, silence, finished):
     server, tick, now = ServerClock("UTC"), SimpleNamespace(time=3520, time_msc=3_520_000), [3520 + 90]
     monkeypatch.setattr(clock, "time", SimpleNamespace(time=lambda: now[0]))
-    monkeypatch.setattr(history, "time", lambda: now[0])
+    monkeypatch.setattr(history, "time", clock.time)
     server.observe("EURUSD", tick)
     now[0] += silence
     bars = history.BarHistory(SimpleNamespace(mt5=None, clock=server))
@@ -377,9 +378,9 @@ def test_a_fast_clock_ends_no_bar_in_a_quiet_minute(monkeypatch, silence, finish
 
 async def test_a_newer_tick_from_before_the_weekend_is_no_wrong_zone(venue, stage):
     for age in (DAY + 20, DAY):
-        stage.mt5.closed_at = time.time() - age
+        stage.market.closed_at = time.time() - age
         await venue.require_trading("EURUSD")
-    assert (await venue.quote("EURUSD")).time == pytest.approx(stage.mt5.closed_at, abs=1, rel=0)
+    assert (await venue.quote("EURUSD")).time == pytest.approx(stage.market.closed_at, abs=1, rel=0)
 
 
 def test_the_last_ticks_of_two_days_seen_at_the_same_hour_are_no_wrong_zone(monkeypatch):
@@ -394,16 +395,16 @@ def test_the_last_ticks_of_two_days_seen_at_the_same_hour_are_no_wrong_zone(monk
 @pytest.mark.parametrize("missing", [slice(None), slice(30), slice(20, 30), slice(40, None)])
 async def test_a_history_that_is_still_loading_is_not_passed_off_as_whole(venue, stage, monkeypatch, missing):
     times = hourly(stage, 50)
-    stage.mt5.loaded = lambda rates: np.delete(rates, missing)
+    stage.market.loaded = lambda rates: np.delete(rates, missing)
 
     def load_more(_):
-        stage.mt5.loaded = lambda rates: np.delete(rates, range(missing.start or 0, missing.stop - 5))
+        stage.market.loaded = lambda rates: np.delete(rates, range(missing.start or 0, missing.stop - 5))
 
     with monkeypatch.context() as patch:
-        patch.setattr(history, "sleep", load_more)
+        patch.setattr(history, "time", SimpleNamespace(**vars(time) | {"sleep": load_more}))
         with pytest.raises(VenueError, match="still loading"):
             await openings(venue, times[1], times[-1])
-    stage.mt5.loaded = lambda rates: rates
+    stage.market.loaded = lambda rates: rates
     assert await openings(venue, times[1], times[-1]) == times[1:-1]
 
 

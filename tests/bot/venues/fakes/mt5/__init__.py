@@ -1,8 +1,10 @@
 """The real bridge, in a thread, between a real Mosquitto and a stand-in for the MetaTrader5 package."""
 
 import asyncio
+import copy
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
@@ -14,7 +16,7 @@ from bot.config.brokers import Mt5Settings
 from bot.venues.mt5 import bridge, history
 from bot.venues.mt5.terminal import Terminal
 from tests.bot.venues.fakes import FakeVenue
-from tests.bot.venues.fakes.mt5.package import CLIENT, RATE, Package
+from tests.bot.venues.fakes.mt5.package import CLIENT, RATE, Market, Package
 
 VARIANTS = ["mt5-netting", "mt5-hedging"]
 ACCOUNT, SECRET = 7001234, "Kq7vX2mZ9wLp4Rt8Yb3Nc6Hd1Jf5Gs0A"
@@ -26,6 +28,31 @@ class FakeMt5(FakeVenue):
     def __init__(self, url, state_dir, hedging):
         self.keys = {"kind": "mt5", "url": url, "account": ACCOUNT, "timezone": "UTC+3"}
         self.mt5, self.state_dir, self._thread = Package(ACCOUNT, hedging), state_dir, None
+        self.symbols, self.calls = [market.info.name for market in self.mt5.markets], []
+        self.market = self.mt5.markets[0]
+
+    def on(self, symbol):
+        other = copy.copy(self)
+        other.symbol, other.market = symbol, self.mt5.market(symbol)
+        return other
+
+    def list_symbols(self, count):
+        for name in (f"CFD{number}" for number in range(len(self.symbols), count)):
+            self.mt5.markets.append(Market(name, 1.0))
+            self.symbols.append(name)
+        return self.symbols
+
+    @property
+    def requests(self):
+        return len(self.calls)
+
+    @property
+    def held(self):
+        return self.mt5.held(self.market.info.name)
+
+    @property
+    def uncovered(self):
+        return Decimal(round(sum(each.volume for each in self.held if each.magic and not each.sl) * 100_000))
 
     def start(self):
         settings, ready, work = Mt5Settings.model_validate(self.keys), threading.Event(), bridge.Bridge.work
@@ -54,11 +81,11 @@ class FakeMt5(FakeVenue):
 
     @property
     def bid(self):
-        return self.mt5.bid
+        return self.market.bid
 
     @property
     def ask(self):
-        return self.mt5.ask
+        return self.market.ask
 
     @property
     def orders(self):
@@ -66,24 +93,38 @@ class FakeMt5(FakeVenue):
 
     @property
     def net(self):
-        return Decimal(round(sum((1 - 2 * each.type) * each.volume for each in self.mt5.positions) * 100_000))
+        return Decimal(round(sum((1 - 2 * each.type) * each.volume for each in self.held) * 100_000))
 
     @property
     def resting(self):
-        return sum(bool(each.sl) + bool(each.tp) for each in self.mt5.positions)
+        return sum(bool(each.sl) + bool(each.tp) for each in self.held)
 
-    def move(self, bid):
+    def move(self, bid, spread=None):
         with self.mt5.lock:
-            self.mt5.move(bid)
+            self.market.spread = self.market.spread if spread is None else float(spread)
+            self.mt5.move(self.market, bid)
+
+    def shut(self):
+        self.market.closed_at = time.time()
+
+    def reopen(self):
+        self.market.closed_at = None
+
+    def delist(self):
+        with self.mt5.lock:
+            for each in self.held:
+                self.mt5.execute(1 - each.type, each.volume, CLIENT, position=each)
+            self.market.listed = False
 
     def add_bars(self, timeframe, bars):
         rows = [
-            (self.mt5.local(time), *prices, volume, round(spread / self.mt5.info.point), 0)
-            for time, *prices, volume, spread in bars.tolist()
+            (self.mt5.local(opening), *prices, volume, round(spread / self.market.info.point), 0)
+            for opening, *prices, volume, spread in bars.tolist()
         ]
         period = timeframe // 60 if timeframe < 3600 else 0x4000 | timeframe // 3600
         with self.mt5.lock:
-            self.mt5.rates[period] = np.append(self.mt5.rates.get(period, np.empty(0, RATE)), np.array(rows, RATE))
+            rates = self.market.rates
+            rates[period] = np.append(rates.get(period, np.empty(0, RATE)), np.array(rows, RATE))
 
     def lose_next_reply(self):
         self.mt5.script.append("lose reply")
@@ -99,15 +140,15 @@ class FakeMt5(FakeVenue):
 
     def trade_by_hand(self, units):
         with self.mt5.lock:
-            self.mt5.execute(int(units < 0), float(abs(units) / 100_000), CLIENT)
+            self.mt5.execute(int(units < 0), float(abs(units) / 100_000), CLIENT, symbol=self.symbol)
 
     def close_by_hand(self):
         with self.mt5.lock:
-            ours = next(each for each in self.mt5.positions if each.magic)
-            self.mt5.execute(1 - ours.type, ours.volume, CLIENT, position=ours)
+            for ours in [each for each in self.held if each.magic]:
+                self.mt5.execute(1 - ours.type, ours.volume, CLIENT, position=ours)
 
     def charge_swap(self, fee):
-        self.mt5.positions[0].swap -= fee
+        self.held[0].swap -= fee
 
 
 @contextmanager
@@ -118,6 +159,10 @@ def stage(variant, request):
         patch.setenv("HABIBOT_BROKER_SECRET", SECRET)
         patch.setitem(sys.modules, "MetaTrader5", staged.mt5)
         patch.setattr(history, "SETTLE", 0.002)
+        answer = bridge.Bridge._answer
+        patch.setattr(
+            bridge.Bridge, "_answer", lambda self, asked: staged.calls.append(asked.call) or answer(self, asked)
+        )
         try:
             staged.start()
             yield staged

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from tests.bot.venues.fakes.oanda.description import require
+from tests.bot.venues.fakes.oanda.description import ADMINISTRATIVE, PARTIAL_CLOSE_SAFEGUARD, SAFEGUARD, require
 from tests.bot.venues.fakes.oanda.prices import MARGIN_RATE, MOST_UNITS, Instrument, stamp
 
 LEVELS = {"stopLoss": "STOP_LOSS", "takeProfit": "TAKE_PROFIT"}
@@ -17,17 +17,25 @@ class Account:
     def __init__(self, hedging):
         listed = (
             Instrument("EUR_USD", "1.10000", "0.00010"),
+            Instrument("GBP_USD", "1.30000", "0.00010"),
+            Instrument("AUD_USD", "0.70000", "0.00010"),
             Instrument("USD_JPY", "150.000", "0.012"),
             Instrument("XAU_USD", "2400.000", "0.300"),
             Instrument("SPX500_USD", "5000.0", "0.4", unit_digits=1),
         )
         self.instruments = {each.name: each for each in listed}
         self.hedging, self.balance = hedging, Decimal(100_000)
-        self.fifo = False  # as in the United States: the oldest trade must be closed first
+        self.unlisted = {}  # instruments whose candles are served, but which the account cannot trade
+        self.most_trades = 1000
         self.details = {"guaranteedStopLossOrderMode": "DISABLED"}
         self.trades, self.transactions = [], []
         self.next_order = None  # "refused" or "halved"
         self.record("CREATE", homeCurrency="USD")
+
+    @property
+    def fifo(self):
+        """In the US division, trades with levels differ in size, and no level may close a newer trade first."""
+        return self.id.split("-")[1] == "001"
 
     def record(self, kind, **fields):
         head = {"id": str(len(self.transactions) + 1), "time": stamp(), "accountID": self.id, "type": kind}
@@ -69,11 +77,15 @@ class Account:
             reason=reason,
             tradeClose={"tradeID": trade["id"], "units": units, **named} if reason == "TRADE_CLOSE" else None,
         )
-        if self.fifo and trade is not self.trades_in(trade["instrument"])[0]:
+        if self.fifo and trade is not next(
+            each for each in self.trades_in(trade["instrument"]) if each["currentUnits"] == held
+        ):
             return self._cancelled(order, "FIFO_VIOLATION")
         return self._execute(order, [trade], f"MARKET_ORDER_{reason}")
 
     def rename(self, trade, extensions):
+        names = (each.get("clientExtensions", {}).get("id") for each in self.trades if each is not trade)
+        require(extensions["id"] not in names, "CLIENT_TRADE_ID_ALREADY_EXISTS")
         trade["clientExtensions"] = extensions
         change = self.record(
             "TRADE_CLIENT_EXTENSIONS_MODIFY", tradeID=trade["id"], tradeClientExtensionsModify=extensions
@@ -94,6 +106,28 @@ class Account:
                 reply[f"{name}OrderTransaction"] = order
         return reply | self._trigger(trade)
 
+    def would_close_a_newer_trade_first(self, trade, levels):
+        def distance(each, name):
+            level = levels[name] if each is trade else each.get(f"{name}Order")
+            away = each["currentUnits"] * (1 if name == "takeProfit" else -1)
+            return Decimal(level["price"]).copy_sign(away) if level else Decimal("Infinity")
+
+        rows = [[distance(each, name) for each in self.trades_in(trade["instrument"])] for name in levels]
+        return self.fifo and any(row != sorted(row) for row in rows)
+
+    def delist(self, name):
+        instrument = self.instruments[name]
+        for trade in self.trades_in(name):
+            units = -trade["currentUnits"]
+            fields = {
+                "instrument": name,
+                "units": units,
+                "price": instrument.price(units),
+                "positionFill": "REDUCE_ONLY",
+            }
+            self._fill(self.record("FIXED_PRICE_ORDER", **fields), instrument, units, [trade], ADMINISTRATIVE)
+        self.unlisted[name] = self.instruments.pop(name)
+
     def move(self, name, bid):
         instrument = self.instruments[name]
         instrument.bid = round(Decimal(bid), instrument.digits)
@@ -101,9 +135,13 @@ class Account:
             self._trigger(trade)
 
     def finance(self, name, fee):
-        """Each trade is charged the fee."""
-        charges = [{"tradeID": trade["id"], "financing": -fee} for trade in self.trades_in(name)]
-        total = -fee * len(charges)
+        """The marked trades share the fee, and the others pay as much a unit."""
+        trades = self.trades_in(name)
+        size = sum(abs(trade["currentUnits"]) for trade in trades if "clientExtensions" in trade) or 1
+        charges = [
+            {"tradeID": each["id"], "financing": round(-fee * abs(each["currentUnits"]) / size, 4)} for each in trades
+        ]
+        total = sum((charge["financing"] for charge in charges), Decimal(0))
         self.balance += total
         position = {"instrument": name, "financing": total, "openTradeFinancings": charges}
         self.record("DAILY_FINANCING", financing=total, positionFinancings=[position])
@@ -125,9 +163,32 @@ class Account:
         for name, kind in LEVELS.items():
             if self._passed(kind, order.get(f"{name}OnFill"), instrument, units):
                 return self._cancelled(order, f"{kind}_ON_FILL_LOSS")
+        if not trades and len(self.trades) >= self.most_trades:
+            return self._cancelled(order, "OPEN_TRADES_ALLOWED_EXCEEDED")
+        if self.fifo and (violation := self._fifo_violation(order, units, trades)):
+            return self._cancelled(order, violation)
         fill = self._fill(order, instrument, units / 2 if twist == "halved" else units, trades, reason)
         rest = self._cancelled(order, "INSUFFICIENT_LIQUIDITY") if twist == "halved" else {}
         return {"orderCreateTransaction": order, "orderFillTransaction": fill, **rest}
+
+    def _fifo_violation(self, order, units, reduced):
+        def levels(fields, suffix):
+            return [(level := fields.get(name + suffix)) and Decimal(level["price"]) for name in LEVELS]
+
+        def clashes(size, own, others):
+            return any(each["currentUnits"] == size and any(own + levels(each, "Order")) for each in others)
+
+        others, own = self.trades_in(order["instrument"]), levels(order, "OnFill")
+        if not reduced:
+            differs = any(own) and any(any(old := levels(each, "Order")) and old != own for each in others)
+            return SAFEGUARD if differs or clashes(units, own, others) else None
+        for trade in reduced:
+            others.remove(trade)
+            if (units := units + trade["currentUnits"]) * trade["currentUnits"] > 0:
+                return PARTIAL_CLOSE_SAFEGUARD if clashes(units, levels(trade, "Order"), others) else None
+            if not units:
+                break
+        return None
 
     def _cancelled(self, order, reason):
         cancel = self.record("ORDER_CANCEL", reason=reason, **_naming(order))

@@ -10,6 +10,9 @@ from jsonschema import Draft4Validator, validators
 from tests.helpers import shared
 
 FILE = "oanda-v20-openapi.json"
+SAFEGUARD = "FIFO_VIOLATION_SAFEGUARD_VIOLATION"
+PARTIAL_CLOSE_SAFEGUARD = "FIFO_VIOLATION_SAFEGUARD_PARTIAL_CLOSE_VIOLATION"
+ADMINISTRATIVE = "FIXED_PRICE_ORDER_ADMINISTRATIVE_ACTION"
 _PARAMETER_TEXT = {"integer": r"-?\d+", "boolean": "true|false", "string": ".+", "array": "[^,]+(,[^,]+)*"}
 _SUBTYPES = {"Transaction": "{}Transaction", "OrderRequest": "{}OrderRequest"}
 
@@ -37,9 +40,12 @@ class Description:
         self._document = document
         self._validator = validators.extend(Draft4Validator, {"subtype": self._check_subtype})
         self._definition = cache(lambda name: self._strict(document["definitions"][name]))
-        # The description is older than this reason.
-        cancel = document["definitions"]["OrderCancelTransaction"]
-        cancel["properties"]["reason"]["enum"].append("NO_POSITION_TO_REDUCE")
+        # The description is older than these parts of OANDA's manual.
+        definitions, text = document["definitions"], {"type": "string"}
+        reasons = ["NO_POSITION_TO_REDUCE", SAFEGUARD, PARTIAL_CLOSE_SAFEGUARD]
+        definitions["OrderCancelTransaction"]["properties"]["reason"]["enum"] += reasons
+        definitions["OrderFillTransaction"]["properties"]["reason"]["enum"].append(ADMINISTRATIVE)
+        definitions["Instrument"]["properties"]["financing"] = {"properties": {"longRate": text, "shortRate": text}}
 
     def check_request(self, method, path, query, headers, body):
         parameters = [self._followed(each) for each in self._operation(method, path)["parameters"]]

@@ -23,7 +23,8 @@ class Instrument:
     def __init__(self, name, bid, spread, unit_digits=0):
         self.name, self.bid, self.spread, self.unit_digits = name, Decimal(bid), Decimal(spread), unit_digits
         self.digits = -self.spread.as_tuple().exponent
-        self.tradeable = True
+        self.tradeable, self.shut_at = True, None
+        self.terms = {"financing": {"longRate": "-0.0323", "shortRate": "0.0121"}}
         self.bars = {}  # by timeframe, then by time
 
     @property
@@ -42,11 +43,13 @@ class Instrument:
             "minimumTradeSize": Decimal(10) ** -self.unit_digits,
             "maximumOrderUnits": str(MOST_UNITS),
             "marginRate": MARGIN_RATE,
+            **self.terms,
         }
 
     def pricing(self, query):
         bids, asks = ([{"price": self.price(side), "liquidity": 10_000_000}] for side in (-1, 1))
-        price = {"instrument": self.name, "time": stamp(), "tradeable": self.tradeable, "bids": bids, "asks": asks}
+        state = {"time": stamp(self.shut_at), "tradeable": self.tradeable}
+        price = {"instrument": self.name, **state, "bids": bids, "asks": asks}
         reply = {"prices": [price | {"closeoutBid": self.price(-1), "closeoutAsk": self.price(1)}], "time": stamp()}
         if query.get("includeHomeConversions") == "true":
             base, counter = self.name.split("_")
@@ -62,13 +65,14 @@ class Instrument:
         require(0 < count <= 5000, "at most 5,000 candles")
         require(not {"from", "to", "count"} <= query.keys(), "no count with both from and to")
         span = {key: datetime.fromisoformat(query[key]).timestamp() for key in ("from", "to") if key in query}
-        require(max(span.values()) <= now, "a time in the future")
+        require(max(span.values(), default=0) <= now, "a time in the future")
         timeframe = parse_duration(name.ljust(2, "1"))
         in_utc = query.get("alignmentTimezone") == "UTC" and query.get("dailyAlignment") == "0"
         require(timeframe <= 3600 or in_utc, "these candles would be cut at 17:00 in New York")
         require(name != "W" or query.get("weeklyAlignment") == "Monday", "these weeks would begin on Friday")
         bars = self.bars.get(timeframe, {})
-        times = sorted(each for each in bars if span["from"] - timeframe < each <= span.get("to", now))[:count]
+        times = sorted(each for each in bars if span.get("from", 0) - timeframe < each <= span.get("to", now))
+        times = times[:count] if "from" in span else times[-count:]
         candles = [self._candle(bars[each], query.get("price", "M"), each + timeframe <= now) for each in times]
         return {"instrument": self.name, "granularity": name, "candles": candles}
 

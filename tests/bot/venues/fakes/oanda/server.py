@@ -17,6 +17,10 @@ def refusal(status, message, **fields):
     return status, {"errorMessage": message, **fields}
 
 
+def _invalid(parameter):
+    return refusal(400, f"Invalid value specified for '{parameter}'")
+
+
 class Server(ThreadingHTTPServer):
     def __init__(self, account):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -64,9 +68,13 @@ class Server(ThreadingHTTPServer):
             case ["GET", "v3", "accounts"]:
                 return 200, {"accounts": [self.properties]}
             case ["GET", "v3", "instruments", name, "candles"]:
-                return 200, account.instruments[name].candles(query)
+                instrument = account.instruments.get(name) or account.unlisted.get(name)
+                return (200, instrument.candles(query)) if instrument else _invalid("instrument")
             case ["GET", "pricing"]:
-                return 200, account.instruments[query["instruments"]].pricing(query)
+                return self._pricing(query)
+            case ["GET", "positions"]:
+                names = {each["instrument"] for each in account.transactions if each["type"] == "ORDER_FILL"}
+                reply = {"positions": [{"instrument": name} for name in sorted(names)]}
             case ["GET", "summary"]:
                 reply = {"account": account.summary()}
             case ["GET", "instruments"]:
@@ -80,14 +88,32 @@ class Server(ThreadingHTTPServer):
             case ["POST", "orders"]:
                 marked = {"clientExtensions", "tradeClientExtensions"} & body["order"].keys()
                 require(not (marked and "mt4AccountID" in self.properties), "client extensions on an MT4 account")
+                if body["order"]["instrument"] not in account.instruments:
+                    return _invalid("order.instrument")
                 reply = account.market_order(body["order"])
             case ["PUT", "trades", specifier, action]:
                 if not (trade := self._trade(specifier)):
                     return refusal(404, "The Trade specified does not exist", errorCode="NO_SUCH_TRADE")
+                if action == "orders" and account.would_close_a_newer_trade_first(trade, body):
+                    return refusal(
+                        400,
+                        "It would violate the FIFO safeguard",
+                        errorCode="SL_ORDER_WOULD_VIOLATE_FIFO_VIOLATION_SAFEGUARD",
+                    )
                 reply = self._change(trade, action, body)
             case _:
                 require(False, f"{line} is not served")
         return 201 if line == "POST orders" else 200, reply | {"lastTransactionID": str(len(account.transactions))}
+
+    def _pricing(self, query):
+        names = query["instruments"].split(",")
+        if not self.account.instruments.keys() >= set(names):
+            return _invalid("instruments")
+        reply = {}
+        for name in names:
+            for key, value in self.account.instruments[name].pricing(query).items():
+                reply[key] = reply.get(key, []) + value if isinstance(value, list) else value
+        return 200, reply
 
     def _trade(self, specifier):
         for trade in self.account.trades:
