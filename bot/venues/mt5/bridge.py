@@ -27,6 +27,7 @@ from bot.venues.mt5.terminal import NoSuchSymbolError, Terminal
 from bot.venues.mt5.wire import ForgedError, Reply, Request, Wire
 from bot.venues.venue import DelistedError, VenueError
 from strategies.market.bars import Bars
+from strategies.settings import DAY
 
 log = structlog.get_logger()
 
@@ -143,14 +144,11 @@ class Bridge:
         """Return the bars, or raise DelistedError if the symbol has ended and none is left."""
         try:
             bars = await self._read_bars(symbol, timeframe, start, end)
-        except NoSuchSymbolError:
-            self._terminal.login()
-            self._symbols.listed(symbol)
+        except (NoSuchSymbolError, VenueError):
+            self._symbols.require_prices_from(symbol, 1)
             raise
         if not len(bars):
-            self._terminal.login()
-            if self._terminal.clock.local(end) > self._terminal.symbol(symbol).time:  # no bar lies after its last price
-                self._symbols.listed(symbol)
+            self._symbols.require_prices_from(symbol, self._terminal.clock.local(max(end, DAY)))
         return bars
 
     def _warn(self, event: str, error: Exception) -> None:

@@ -24,6 +24,7 @@ class Symbols:
     def __init__(self, terminal: Terminal, commands: CommandLog) -> None:
         self._terminal, self._mt5, self._commands = terminal, terminal.mt5, commands
         self._contract_sizes = commands.contract_sizes()
+        self._removed: set[str] = set()
 
     def listed(self, symbol: str) -> Any:
         """Return the terminal's description of a symbol, unless it has been removed or has expired."""
@@ -34,6 +35,12 @@ class Symbols:
         ):
             raise DelistedError(f"{symbol} has expired; take it out of the config")
         return info
+
+    def require_prices_from(self, symbol: str, server_time: int) -> None:
+        """Raise DelistedError if a symbol has ended, and the terminal has no price of it from this time on."""
+        self._terminal.login()
+        if self._described(symbol).time < server_time:
+            self.listed(symbol)
 
     def sized(self, symbol: str) -> Any:
         """Return at least a symbol's name and contract size, also if it is delisted."""
@@ -92,12 +99,16 @@ class Symbols:
         return quotes
 
     def _described(self, symbol: str) -> Any:
+        removed = DelistedError(f"the broker has removed {symbol}; take it out of the config")
+        if symbol in self._removed and self._mt5.symbol_info(symbol) is None:  # making sure lists every symbol
+            raise removed
         try:
             info = self._terminal.symbol(symbol)
         except NoSuchSymbolError:
-            if symbol in self._contract_sizes:
-                raise DelistedError(f"the broker has removed {symbol}; take it out of the config") from None
-            raise
+            if symbol not in self._contract_sizes:
+                raise
+            self._removed.add(symbol)
+            raise removed from None
         if self._contract_sizes.get(symbol) != info.trade_contract_size:
             self._commands.save_contract_size(symbol, info.trade_contract_size)
             self._contract_sizes[symbol] = info.trade_contract_size

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from bot.config.brokers import OandaSettings
 from bot.config.secrets import secret
 from bot.errors import UserError
+from bot.retry import retry
 from bot.venues.oanda.replies import ErrorReply, OandaModel
 from bot.venues.venue import VenueError
 
@@ -22,8 +23,8 @@ Shape = TypeVar("Shape", bound=OandaModel)
 
 _DEADLINE = 10  # seconds for a request, and as many for its wait for a turn
 _BULK_WAIT = 60  # for a turn, when every symbol asks at once
-_PAUSES_AFTER_401 = 0.25, 0.5, 1.0, 2.0  # OANDA refuses good tokens too, in bursts
-_LONGEST_BURST = 30  # seconds, after which a token that has never worked is taken for wrong
+_PAUSES_AFTER_401 = 0.25, 2.0  # the first and the longest; OANDA refuses good tokens too, in bursts
+_LONGEST_BURST = 20  # seconds, after which a token that has never worked is taken for wrong
 _NOT_DONE = 400, 401, 403, 404, 405, 429  # after any other status, an order may have been carried out
 
 
@@ -33,6 +34,10 @@ class NotDoneError(VenueError):
     def __init__(self, message: str, status: int | None = None, code: str = "") -> None:
         super().__init__(message)
         self.status, self.code = status, code
+
+
+class UnauthorizedError(NotDoneError):
+    """OANDA has refused the token, which may pass."""
 
 
 class RateLimiter:
@@ -112,15 +117,11 @@ class RestClient:
             return await self._send(self._commands, shape, method, path, expires, json=body)
 
     async def _query(self, lane: Lane, patience: float, shape: type[Shape], path: str, params: object) -> Shape:
-        pauses = iter(_PAUSES_AFTER_401)
-        while True:
-            try:
-                async with lane.turn(patience):
-                    return await self._send(lane, shape, "GET", path, math.inf, params=params)
-            except NotDoneError as error:
-                if error.status != 401 or (pause := next(pauses, None)) is None:
-                    raise
-                await asyncio.sleep(pause)
+        async def ask() -> Shape:
+            async with lane.turn(patience):
+                return await self._send(lane, shape, "GET", path, math.inf, params=params)
+
+        return await retry(ask, (UnauthorizedError,), tries=5, waits=_PAUSES_AFTER_401)
 
     async def _send(
         self, lane: Lane, shape: type[Shape], method: str, path: str, expires: float, **options: Any
@@ -181,7 +182,7 @@ class RestClient:
         )
         self._refused_since = min(self._refused_since, time.monotonic())
         may_pass = self._has_worked or time.monotonic() - self._refused_since < _LONGEST_BURST
-        return NotDoneError(message, status) if status == 401 and may_pass else UserError(message)
+        return UnauthorizedError(message, status) if status == 401 and may_pass else UserError(message)
 
 
 def _token() -> str:

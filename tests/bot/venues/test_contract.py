@@ -1,16 +1,37 @@
 """What every adapter must do, against its venue's stand-in."""
 
+import random
 import secrets
 import time
 
 import pytest
 
 from bot.errors import UserError
-from bot.venues.venue import PAGE, OrderRequest
+from bot.venues.venue import PAGE, DelistedError, OrderRequest
 from strategies.market.synthetic import synthetic_bars
-from tests.bot.venues.fakes import OWNER
+from strategies.settings import DAY
+from tests.bot.venues.fakes import OWNER, on_clock
+from tests.clocks import FastClock
 
 sides = pytest.mark.parametrize("side", [1, -1])
+
+
+@pytest.fixture
+def clock():
+    with on_clock(clock := FastClock()):
+        yield clock
+
+
+async def quote_of(venue, symbol):
+    return (await venue.quotes([symbol]))[symbol]
+
+
+async def position_of(venue, symbol):
+    return (await venue.positions([symbol]))[symbol]
+
+
+async def history_of(venue, symbol, cursor):
+    return (await venue.histories({symbol: cursor}))[symbol]
 
 
 async def order_for(venue, stage, units, **fields):
@@ -19,7 +40,7 @@ async def order_for(venue, stage, units, **fields):
     if not fields.get("reduce_only"):
         levels = {"limit_price": 1 + side * 0.001, "stop": 1 - side * 0.01}
         fields = {name: spec.price(stage.bid * factor) for name, factor in levels.items()} | fields
-    _, cursor = await venue.deals(stage.symbol, None)
+    _, cursor = await history_of(venue, stage.symbol, None)
     return OrderRequest(OWNER + secrets.token_hex(5), stage.symbol, units, now, now + 10, cursor, **fields)
 
 
@@ -31,13 +52,13 @@ async def trade(venue, stage, units, **fields):
 
 
 async def deals_since(venue, order, after=()):
-    deals, _ = await venue.deals(order.symbol, order.history_cursor)
+    deals, _ = await history_of(venue, order.symbol, order.history_cursor)
     return [deal for deal in deals if deal.id not in {each.id for each in after}]
 
 
 async def test_account_instrument_and_quote(venue, stage):
     await venue.require_trading(stage.symbol)
-    account, spec, quote = await venue.account(), await venue.spec(stage.symbol), await venue.quote(stage.symbol)
+    account, spec, quote = await venue.account(), await venue.spec(stage.symbol), await quote_of(venue, stage.symbol)
     assert (account.demo, account.equity, account.margin) == (True, 100_000, 0)
     assert spec.min_quantity <= spec.round_down(stage.units / 4) == stage.units / 4 < spec.max_quantity
     assert (quote.bid, quote.ask, quote.tradeable) == (pytest.approx(stage.bid), pytest.approx(stage.ask), True)
@@ -81,7 +102,7 @@ async def test_a_round_trip_is_in_the_history_with_its_fees(venue, stage, side):
     units, price = side * stage.units, stage.ask if side > 0 else stage.bid
     entry, answer = await trade(venue, stage, units)
     assert (answer.state, answer.filled) == ("ended", units)
-    holding = await venue.position(stage.symbol)
+    holding = await position_of(venue, stage.symbol)
     assert (holding.units, holding.price, holding.stop) == (units, pytest.approx(price), entry.stop)
     assert (await venue.account()).margin > 0
     [opened] = await deals_since(venue, entry)
@@ -91,7 +112,7 @@ async def test_a_round_trip_is_in_the_history_with_its_fees(venue, stage, side):
 
     stage.charge_swap(1.5)
     first, _ = await trade(venue, stage, -units / 4, reduce_only=True)
-    holding = await venue.position(stage.symbol)
+    holding = await position_of(venue, stage.symbol)
     assert (holding.units, holding.stop) == (units * 3 / 4, entry.stop)
     last, answer = await trade(venue, stage, -units * 3 / 4, reduce_only=True)
     assert (answer.state, answer.filled) == ("ended", -units * 3 / 4)
@@ -102,11 +123,11 @@ async def test_a_round_trip_is_in_the_history_with_its_fees(venue, stage, side):
 
 
 async def test_following_the_marks_misses_no_deal(venue, stage):
-    _, cursor = await venue.deals(stage.symbol, None)
+    _, cursor = await history_of(venue, stage.symbol, None)
     seen, orders = {}, []
     for units, fields in ((stage.units, {}), (-stage.units, {"reduce_only": True})) * 2:
         orders.append((await trade(venue, stage, units, **fields))[0].id)
-        deals, cursor = await venue.deals(stage.symbol, cursor)
+        deals, cursor = await history_of(venue, stage.symbol, cursor)
         seen |= {deal.id: deal.order for deal in deals}
     assert list(seen.values()) == orders
 
@@ -138,7 +159,7 @@ async def test_a_partial_fill_ends_the_order_and_has_its_stop(venue, stage):
     stage.fill_half_of_next_order()
     order, answer = await trade(venue, stage, stage.units)
     assert answer[:2] == (await venue.find(order))[:2] == ("ended", stage.units / 2 * stage.fills_in_part)
-    holding = await venue.position(stage.symbol)
+    holding = await position_of(venue, stage.symbol)
     assert (holding.units, holding.stop) == ((stage.units / 2, order.stop) if stage.fills_in_part else (0, None))
 
 
@@ -169,7 +190,7 @@ async def test_levels_are_moved_and_trigger_at_the_venue(venue, stage, side, cau
     stop, take = spec.price(stage.bid * (1 - side * 0.005)), spec.price(stage.bid * (1 + side * 0.005))
     for _ in range(2):
         assert await venue.set_stops(stage.symbol, stop, take) is None
-    assert (await venue.position(stage.symbol))[2:4] == (stop, take)
+    assert (await position_of(venue, stage.symbol))[2:4] == (stop, take)
     stage.move(stage.bid * (1 + side * (0.006 if cause == "take" else -0.006)))
     [closed] = await deals_since(venue, order, opened)
     assert (closed.cause, closed.units, closed.order, stage.net) == (cause, -side * stage.units, None, 0)
@@ -178,14 +199,14 @@ async def test_levels_are_moved_and_trigger_at_the_venue(venue, stage, side, cau
 async def test_a_stop_on_the_wrong_side_is_refused_and_the_old_one_stays(venue, stage):
     order, _ = await trade(venue, stage, stage.units)
     assert await venue.set_stops(stage.symbol, (await venue.spec(stage.symbol)).price(stage.bid * 1.01), None)
-    assert (await venue.position(stage.symbol))[::2][:2] == (stage.units, order.stop)
+    assert (await position_of(venue, stage.symbol))[::2][:2] == (stage.units, order.stop)
 
 
 async def test_no_stop_outlives_its_position(venue, stage):
     order, _ = await trade(venue, stage, stage.units)
     await trade(venue, stage, -stage.units, reduce_only=True)
     await venue.set_stops(stage.symbol, order.stop, None)  # a refresh that lost the race with the exit
-    if (await venue.position(stage.symbol)).stop is not None:
+    if (await position_of(venue, stage.symbol)).stop is not None:
         await venue.set_stops(stage.symbol, None, None)
     assert stage.resting == 0
     stage.move(stage.bid * 0.98)
@@ -198,7 +219,7 @@ async def test_a_close_by_hand_is_told_apart(venue, stage):
     stage.close_by_hand()
     [closed] = await deals_since(venue, order, opened)
     assert (closed.cause, closed.units, closed.order) == ("manual", -stage.units, None)
-    assert (await venue.position(stage.symbol)).units == 0
+    assert (await position_of(venue, stage.symbol)).units == 0
 
 
 async def test_our_levels_can_be_taken_off_what_the_user_still_holds(venue, stage):
@@ -214,15 +235,143 @@ async def test_swap_counts_from_when_it_is_charged(venue, stage):
     order, _ = await trade(venue, stage, stage.units)
     stage.charge_swap(300)
     charged = sum(deal.fee for deal in await deals_since(venue, order) if deal.cause == "swap")
-    assert charged + (await venue.position(stage.symbol)).accrued == 300
+    assert charged + (await position_of(venue, stage.symbol)).accrued == 300
 
 
 async def test_the_users_own_position_is_never_shown_as_surely_ours_and_stays(venue, stage):
     await trade(venue, stage, stage.units)
     stage.trade_by_hand(stage.units / 2)
-    holding = await venue.position(stage.symbol)
+    holding = await position_of(venue, stage.symbol)
     assert holding.units == (stage.units * 3 / 2 if holding.shared else stage.units)
     await trade(venue, stage, -stage.units, reduce_only=True)
     assert stage.net == stage.units / 2
-    holding = await venue.position(stage.symbol)
+    holding = await position_of(venue, stage.symbol)
     assert holding.shared or holding.units == 0
+
+
+# Baskets
+
+
+async def poll(venue, cursors):
+    return await venue.quotes(list(cursors)), await venue.positions(list(cursors)), await venue.histories(cursors)
+
+
+def cursors_of(histories):
+    return {symbol: history.cursor for symbol, history in histories.items()}
+
+
+async def test_a_poll_of_many_symbols_takes_the_requests_of_one_and_tells_them_apart(stage):
+    symbols = stage.list_symbols(40)
+    async with stage.connect() as venue:
+        cursors = cursors_of((await poll(venue, dict.fromkeys(symbols)))[2])
+        held = {symbol: side * stage.on(symbol).units for symbol, side in ((symbols[1], 1), (symbols[-1], -1))}
+        orders = {symbol: (await trade(venue, stage.on(symbol), units))[0] for symbol, units in held.items()}
+        counts = []
+        for asked in ({symbols[1]: cursors[symbols[1]]}, cursors):
+            before = stage.requests
+            quotes, positions, histories = await poll(venue, asked)
+            counts.append(stage.requests - before)
+    assert counts[1] <= counts[0] + 2
+    assert {each: quote.bid for each, quote in quotes.items()} == {each: stage.on(each).bid for each in symbols}
+    for symbol in symbols:
+        order = orders.get(symbol)
+        assert (positions[symbol].units, positions[symbol].stop) == (held.get(symbol, 0), order and order.stop)
+        assert (
+            [(deal.order, deal.units) for deal in histories[symbol].deals] == [(order.id, order.units)]
+            if order
+            else not histories[symbol].deals
+        )
+
+
+async def test_each_symbol_goes_on_from_its_own_cursor(venue, stage):
+    early, late, new = stage.symbols[:3]
+    cursors = {early: (await history_of(venue, early, None)).cursor}
+    missed = [(await trade(venue, stage.on(each), stage.on(each).units))[0].id for each in (early, late)]
+    cursors[late] = (await history_of(venue, late, None)).cursor
+    cut, _ = await trade(venue, stage.on(late), -stage.on(late).units, reduce_only=True)
+    found = await venue.histories(cursors | {new: None})
+    assert [deal.order for deal in found[early].deals] == missed[:1]
+    assert ([deal.order for deal in found[late].deals][-1], found[new].deals) == (cut.id, [])
+
+
+@sides
+async def test_adds_and_cuts_are_one_order_each_and_a_stop_covers_every_size(venue, stage, side):
+    draw, quarter, held, orders = random.Random(side), side * stage.units / 4, 0, []
+    cursor = (await history_of(venue, stage.symbol, None)).cursor
+    for quarters in (2, 3, 6, 1, 4, 5, 2):
+        change, held = quarters * quarter - held, quarters * quarter
+        if change * side > 0:
+            stop = (await venue.spec(stage.symbol)).price(stage.bid * (1 - side * draw.uniform(0.005, 0.02)))
+        order, answer = await trade(
+            venue, stage, change, **({"stop": stop} if change * side > 0 else {"reduce_only": True})
+        )
+        assert (answer[:2], stage.net, stage.uncovered) == (("ended", change), held, 0)
+        assert (await position_of(venue, stage.symbol))[:3:2] == (held, stop)
+        orders.append(order)
+    deals, _ = await history_of(venue, stage.symbol, cursor)
+    for order in orders:
+        assert sum(deal.units for deal in deals if deal.order == order.id) == order.units
+    stage.move(float(stop) * (1 - side * 0.001))
+    assert (stage.net, stage.resting) == (0, 0)
+
+
+async def test_a_cut_across_adds_whose_reply_is_lost_is_found_with_what_it_filled(venue, stage):
+    for units in (stage.units / 4, stage.units / 2, stage.units):
+        await trade(venue, stage, units)
+    stage.lose_next_reply()
+    order, answer = await trade(venue, stage, -stage.units, reduce_only=True)
+    async with stage.connect() as restarted:
+        found = await restarted.find(order)
+    assert (answer.state, found.state, stage.uncovered) == ("unknown", "ended", 0)
+    assert order.units <= found.filled == stage.net - stage.units * 7 / 4 < 0
+
+
+async def test_a_shut_market_keeps_its_quote_and_refuses_orders_until_it_reopens(clock, venue, stage):
+    other, before = stage.symbols[1], await quote_of(venue, stage.symbol)
+    stage.shut()
+    clock.time += DAY
+    quotes = await venue.quotes([stage.symbol, other])
+    assert (quotes[stage.symbol][1:], quotes[other].tradeable) == (before._replace(tradeable=False)[1:], True)
+    _, answer = await trade(venue, stage, stage.units)
+    assert (answer.state, bool(answer.detail), stage.net) == ("rejected", True, 0)
+    stage.reopen()
+    clock.time += 3600
+    assert (await quote_of(venue, stage.symbol)).tradeable
+    assert (await trade(venue, stage, stage.units))[1].filled == stage.units
+
+
+async def test_a_rollover_charges_each_symbol_by_its_side(venue, stage):
+    cursors, due = cursors_of(await venue.histories(dict.fromkeys(stage.symbols[:2]))), {}
+    for symbol, side, rate in zip(cursors, (1, -1), (0.001, -0.0004), strict=True):
+        market = stage.on(symbol)
+        for _ in range(2):
+            await trade(venue, market, side * market.units / 2)
+        market.roll_over(0.001, -0.0004)
+        due[symbol] = float(market.units) * market.bid * rate
+    _, positions, histories = await poll(venue, cursors)
+    for symbol, fee in due.items():
+        booked = sum(deal.fee for deal in histories[symbol].deals if deal.cause == "swap")
+        assert booked + positions[symbol].accrued == pytest.approx(fee, abs=0.01)
+
+
+async def test_a_delisting_is_booked_and_holds_up_no_other_symbol_also_after_a_restart(clock, venue, stage):
+    gone = stage.on(stage.symbols[1])
+    cursors = cursors_of(await venue.histories(dict.fromkeys(stage.symbols)))
+    await trade(venue, gone, gone.units)
+    gone.move(gone.bid * 0.995)
+    gone.delist()
+    assert stage.symbol in await venue.quotes(stage.symbols)
+    clock.time += 3601
+    async with stage.connect() as restarted:
+        for each in (venue, restarted):
+            quotes, positions, histories = await poll(each, cursors)
+            assert (quotes[stage.symbol].tradeable, positions[gone.symbol].units) == (True, 0)
+            assert gone.symbol not in quotes or not quotes[gone.symbol].tradeable
+            _, closed = histories[gone.symbol].deals
+            assert (closed.units, closed.price, closed.order) == (-gone.units, pytest.approx(gone.bid), None)
+            assert closed.cause == "liquidation"
+            with pytest.raises(DelistedError):
+                await each.bars(gone.symbol, 3600, int(clock.time) - 2 * 3600, int(clock.time))
+        with pytest.raises(UserError) as caught:
+            await restarted.bars("NOSUCH", 3600, 0, 3600)
+        assert not isinstance(caught.value, DelistedError)

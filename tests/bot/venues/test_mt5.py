@@ -26,18 +26,21 @@ from pydantic import ValidationError
 from bot.config.brokers import Mt5Settings
 from bot.config.load import load_config
 from bot.errors import UserError
-from bot.venues.mt5 import adapter, clock, command_log, history, main, terminal
+from bot.venues.mt5 import adapter, bridge, clock, command_log, history, main, terminal
 from bot.venues.mt5 import deals as mt5_deals
 from bot.venues.mt5.clock import ServerClock
+from bot.venues.mt5.request_builder import legs_of_cut
+from bot.venues.mt5.swaps import yearly_swaps
 from bot.venues.mt5.wire import ForgedError, Reply, Request, Wire
-from bot.venues.venue import OrderRequest, VenueError
+from bot.venues.venue import DelistedError, OrderRequest, Quote, VenueError
 from strategies.market.synthetic import synthetic_bars
 from strategies.settings import DAY
-from tests.bot.venues.fakes import OWNER, mt5
+from tests.bot.venues.fakes import OWNER, mt5, on_clock
 from tests.bot.venues.fakes.mt5 import ACCOUNT, SECRET
-from tests.bot.venues.fakes.mt5.package import CLIENT, EXPERT, Package
+from tests.bot.venues.fakes.mt5.package import CLIENT, EXPERT, Market, Package
 from tests.bot.venues.fakes.mt5.process import BridgeProcess
-from tests.bot.venues.test_contract import deals_since, order_for, trade
+from tests.bot.venues.test_contract import deals_since, history_of, order_for, position_of, quote_of, trade
+from tests.clocks import FastClock
 from tests.helpers import ROOT, at
 from tests.servers import eventually, habibot
 
@@ -164,7 +167,7 @@ async def test_a_broker_that_takes_no_stop_on_the_entry_gets_it_at_once_afterwar
     stage.mt5.entry_stops = habit
     order, answer = await trade(venue, stage, stage.units, take=Decimal("1.2"))
     assert (answer.filled, stage.net, stage.orders) == (stage.units, stage.units, orders)
-    assert (await venue.position("EURUSD"))[2:4] == (order.stop, order.take)
+    assert (await position_of(venue, "EURUSD"))[2:4] == (order.stop, order.take)
 
 
 async def test_the_stops_level_counts_from_the_price_that_triggers_and_a_frozen_stop_stays(venue, stage):
@@ -175,7 +178,7 @@ async def test_the_stops_level_counts_from_the_price_that_triggers_and_a_frozen_
     order, _ = await trade(venue, stage, stage.units, stop=Decimal("1.0999"))
     stage.move(1.09993)
     assert "10029" in await venue.set_stops("EURUSD", Decimal("1.09"), None)
-    assert (await venue.position("EURUSD")).stop == order.stop
+    assert (await position_of(venue, "EURUSD")).stop == order.stop
 
 
 async def test_under_instant_execution_the_server_holds_the_bound_too(venue, stage):
@@ -186,17 +189,205 @@ async def test_under_instant_execution_the_server_holds_the_bound_too(venue, sta
         assert (await trade(venue, stage, stage.units, limit_price=Decimal("1.1003")))[1].state == state
 
 
-async def test_an_exit_takes_the_oldest_of_our_tickets_and_a_stop_covers_them_all(venue, stage):
+async def test_a_stop_covers_all_our_tickets_and_one_that_is_frozen_keeps_it_from_no_other(venue, stage):
     await trade(venue, stage, stage.units / 4, stop=Decimal("1.08"))
-    await trade(venue, stage, stage.units)
-    assert (await venue.position("EURUSD")).stop == Decimal("1.08")
-    stage.mt5.positions[0].sl = 0.0
-    assert (await venue.position("EURUSD")).stop is None
-    assert await venue.set_stops("EURUSD", Decimal("1.095"), None) is None
-    assert [each.sl for each in stage.mt5.positions] == [1.095, 1.095]
+    await trade(venue, stage, stage.units, stop=Decimal("1.09"))
+    assert [each.sl for each in stage.held] == [1.09, 1.09]
+    stage.held[0].sl, stage.held[1].sl = 1.09997, 0.0
+    assert (await position_of(venue, "EURUSD")).stop is None
+    assert "10029" in await venue.set_stops("EURUSD", Decimal("1.095"), None)
+    assert [each.sl for each in stage.held] == [1.09997, 1.095]
+    assert (await position_of(venue, "EURUSD")).stop == Decimal("1.095")
     assert (await trade(venue, stage, -stage.units))[1].state == "rejected"
-    _, answer = await trade(venue, stage, -stage.units * 5 / 4, reduce_only=True)
-    assert (answer[:2], stage.net) == (("ended", -stage.units / 4), stage.units)
+
+
+async def three_tickets(venue, stage):
+    for units in (1000, 2000, 4000):
+        await trade(venue, stage, Decimal(units))
+
+
+async def test_a_cut_goes_through_our_tickets_oldest_first_and_never_past_them(venue, stage):
+    stage.mt5.account.fifo_close = True
+    await three_tickets(venue, stage)
+    order, answer = await trade(venue, stage, Decimal(-4000), reduce_only=True)
+    assert (answer[:2], [each.volume for each in stage.held]) == (("ended", -4000), [0.03])
+    assert [(deal.order, deal.units) for deal in await deals_since(venue, order)] == [
+        (order.id, -each) for each in (1000, 2000, 1000)
+    ]
+    assert await venue.send(order) == answer
+    assert ((await trade(venue, stage, Decimal(-9000), reduce_only=True))[1].filled, stage.held) == (-3000, [])
+
+
+@pytest.mark.parametrize(
+    ("second", "said", "found", "filled"),
+    [
+        (10019, "ended", "ended", 1000),
+        ("half", "ended", "ended", 2000),
+        ("lose reply", "unknown", "ended", 3000),
+        (10012, "unknown", "unknown", 1000),
+    ],
+)
+async def test_a_cut_stops_at_the_first_ticket_that_does_not_close(venue, stage, second, said, found, filled):
+    await three_tickets(venue, stage)
+    stage.mt5.script += [None, second]
+    order, answer = await trade(venue, stage, Decimal(-7000), reduce_only=True)
+    stage.restart()
+    assert (answer.state, (await venue.send(order))[:2]) == (said, (found, -filled * (found == "ended")))
+    assert (stage.orders, stage.net, stage.uncovered) == (5, 7000 - filled, 0)
+    assert sum(deal.units for deal in await deals_since(venue, order) if deal.order == order.id) == -filled
+
+
+@netting
+async def test_requests_keep_within_the_symbols_volumes(venue, stage):
+    vars(stage.mt5.info).update(volume_min=0.02, volume_max=0.05, volume_limit=0.13)
+    answers = [(await trade(venue, stage, Decimal(5000)))[1] for _ in range(4)]
+    assert ([each.filled for each in answers], "at most 0.13 lots" in answers[3].detail) == (
+        [5000, 5000, 3000, 0],
+        True,
+    )
+    assert (await trade(venue, stage, Decimal(-12_000), reduce_only=True))[1].filled == -10_000
+    assert (await trade(venue, stage, Decimal(-3000), reduce_only=True))[1].filled == -3000
+
+
+@given(st.lists(st.integers(3, 20), min_size=1, max_size=5), st.integers(1, 120))
+def test_the_legs_of_a_cut_are_valid_volumes_and_never_exceed_it_or_a_ticket(tickets, asked):
+    info = SimpleNamespace(trade_contract_size=1.0, volume_min=3.0, volume_max=8.0)
+    held = [SimpleNamespace(ticket=ticket, type=0, volume=volume) for ticket, volume in enumerate(tickets)]
+    try:
+        legs = legs_of_cut(OrderRequest("", "", Decimal(-asked), 0, 0, ""), info, held)
+    except VenueError:
+        legs = []
+    for size, ticket in legs:
+        assert (3 <= size <= 8, any(tickets[:ticket])) == (True, False)
+        tickets[ticket] -= size
+    assert all(left == 0 or left >= 3 for left in tickets)
+    assert asked - sum(leg.size for leg in legs) >= 0
+    assert asked - sum(leg.size for leg in legs) < 6 or not any(tickets)
+
+
+@pytest.mark.parametrize(("code", "last"), [(10031, "rejected"), (19999, "rejected"), (10012, "unknown")])
+async def test_an_order_with_a_doubtful_code_is_settled_by_looking_for_it(venue, stage, code, last):
+    with on_clock(now := FastClock()):
+        stage.mt5.script += [code, "lose connection"]
+        (lost, answer), (filled, _) = [await trade(venue, stage, stage.units) for _ in range(2)]
+        now.time += 60  # offline, for all that the bridge has seen
+        assert await venue.find(lost) == answer == ("unknown", 0, f"Code {code} ({code})")
+        now.time += 5
+        assert await venue.find(lost) == (last, 0, answer.detail)
+        assert (await venue.find(filled))[:2] == ("ended", stage.net) == ("ended", stage.units)
+
+
+async def test_a_floating_stops_level_opens_nothing_without_a_stop(venue, stage):
+    stage.mt5.info.trade_stops_level, stage.market.floating_level = 0, 30
+    _, answer = await trade(venue, stage, stage.units, stop=Decimal("1.0998"))
+    assert (answer.state, "10016" in answer.detail, stage.orders, stage.net) == ("rejected", True, 1, 0)
+
+
+async def test_where_stops_are_deleted_each_night_nothing_opens_but_an_exit_goes_on(venue, stage):
+    stage.mt5.info.order_gtc_mode = 2  # only pending orders are deleted
+    await trade(venue, stage, stage.units)
+    stage.mt5.info.order_gtc_mode = 1
+    with pytest.raises(UserError, match="deletes stops on EURUSD"):
+        await venue.require_trading("EURUSD")
+    assert "deletes stops" in (await trade(venue, stage, stage.units))[1].detail
+    assert ((await trade(venue, stage, -stage.units, reduce_only=True))[1].filled, stage.net) == (-stage.units, 0)
+
+
+async def test_unlimited_leverage_and_a_lone_last_price_give_a_valid_quote_and_bars(venue, stage):
+    stage.mt5.leverage, stage.mt5.info.chart_mode, stage.market.has_book = float("inf"), 1, False
+    times, quote = hourly(stage, 5), await quote_of(venue, "EURUSD")
+    assert (quote.bid, quote.ask, 0 < quote.margin_rate <= 1e-6) == (1.1, 1.1, True)
+    assert await openings(venue, times[0]) == times
+
+
+@pytest.mark.parametrize("hours", [0, 30])
+async def test_a_cancelled_deal_is_reversed_also_when_the_cursor_has_passed_it(venue, stage, hours):
+    with on_clock(now := FastClock()):
+        await trade(venue, stage, stage.units)
+        stage.mt5.cancel(stage.mt5.deals[-1])  # from before we began to follow
+        order, _ = await trade(venue, stage, -stage.units)
+        now.time += hours * 3600
+        [opened], cursor = await history_of(venue, "EURUSD", order.history_cursor)
+        stage.mt5.cancel(stage.mt5.deals[-1])
+        now.time += 61
+        again, reversal = (await history_of(venue, "EURUSD", cursor)).deals
+    assert (again, reversal[2:6]) == (opened, (stage.units, opened.price, 0, "manual"))
+    assert reversal.id != opened.id
+
+
+async def test_an_expired_symbol_is_booked_gives_its_last_bars_and_then_has_ended(venue, stage, monkeypatch):
+    with on_clock(now := FastClock()):
+        times, stage.mt5.info.expiration_time = hourly(stage, 5, int(now.time) + 3600), stage.mt5.now
+        order, _ = await trade(venue, stage, stage.units)
+        stage.shut()
+        stage.close_by_hand()
+        assert (await deals_since(venue, order))[-1].cause == "liquidation"
+        now.time += 3 * DAY
+        await venue.spec("EURUSD")  # it may yet be rolled
+        now.time += 2 * DAY
+        assert await openings(venue, times[0] - DAY, times[0]) == []
+        monkeypatch.setattr(history, "QUIET", 0)
+        assert await openings(venue, times[0]) == times
+        for call in (openings(venue, times[-1] + 1), venue.spec("EURUSD")):
+            with pytest.raises(DelistedError, match="expired"):
+                await call
+
+
+@pytest.mark.parametrize(
+    ("mode", "margin_currency", "long", "short"),
+    [
+        (0, "EUR", 0, 0),
+        (1, "EUR", 0.0146, -0.00584),  # 5 points of 1.25 a night
+        (2, "USD", 0.01825, -0.0073),  # 5 of 100,000 euros
+        (3, "EUR", 0.01825, -0.0073),
+        (3, "JPY", 0.1095, 0.1095),
+        (4, "EUR", 0.0292, -0.01168),  # 5 of 62,500 in the account's currency
+        (5, "EUR", 0.050694, -0.020278),  # 5% in 360 days
+        (6, "EUR", 0.050694, -0.020278),
+        (7, "EUR", 0.0146, 0.00584),
+        (8, "EUR", 0.0146, 0.00584),
+        (9, "EUR", 0.0146, -0.00584),  # 5 of 125,000 dollars
+        (10, "EUR", 0.1095, 0.1095),
+    ],
+)
+def test_swaps_of_each_mode_become_shares_of_the_value_a_year(mode, margin_currency, long, short):
+    info = Market("EURUSD", 1.25).info
+    vars(info).update(swap_mode=mode, swap_long=-5.0, swap_short=2.0, currency_margin=margin_currency)
+    assert yearly_swaps(info, "GBP", Quote(0, 1.25, 1.25, True, 0.5, 1), 1) == (long, short)
+
+
+async def test_it_states_sizes_margin_and_swaps_once_the_first_tick_has_come(venue, stage, monkeypatch):
+    monkeypatch.setattr(adapter, "FIRST_TICK", 0)
+    stage.market.bid, stage.mt5.info.volume_min = 0.0, 0.1
+    stage.mt5.after["symbol_info_tick"] = lambda: stage.move(1.1)
+    listed = await venue.instrument("EURUSD")
+    assert (listed.lot_step, listed.min_lots, listed.margin_rate) == (0.01, 0.1, 0.0333)
+    assert (listed.commission, listed.swap_long, listed.swap_short) == (None, 0.02555, -0.0073)
+
+
+async def test_a_poll_of_five_hundred_symbols_is_three_round_trips(venue, stage):
+    symbols = stage.list_symbols(500)
+    cursors = {symbol: each.cursor for symbol, each in (await venue.histories(dict.fromkeys(symbols))).items()}
+    stage.calls.clear()
+    assert len(await venue.histories(cursors)) == len(await venue.positions(symbols)) == 500
+    assert list(await venue.quotes(["NOSUCH", *symbols[:3]])) == symbols[:3]
+    assert stage.calls == ["histories", "holdings", "quotes"]
+
+
+async def test_a_bridge_that_serves_a_symbol_at_a_time_is_asked_so(venue, stage, monkeypatch):
+    execute = bridge.Bridge._execute
+
+    async def as_released(self, request):
+        if request.call in ("instrument", "quotes", "holdings", "histories"):
+            raise KeyError(request.call)
+        return await execute(self, request)
+
+    monkeypatch.setattr(bridge.Bridge, "_execute", as_released)
+    order, _ = await trade(venue, stage, stage.units)
+    assert [each.units for each in (await venue.positions(stage.symbols)).values()] == [stage.units, 0, 0]
+    assert [each.bid for each in (await venue.quotes(stage.symbols)).values()] == [1.1, 1.3, 0.7]
+    assert [deal.order for deal in await deals_since(venue, order)] == [order.id]
+    assert (await venue.instrument("EURUSD")).contract_size == 100_000
 
 
 @pytest.mark.parametrize(
@@ -230,7 +421,7 @@ async def test_a_symbol_without_shorts_or_stops_is_refused(venue, stage, field, 
 
 async def test_sizes_are_units_money_is_the_accounts_and_only_a_demo_is_one(venue, stage):
     stage.mt5.info.trade_contract_size, stage.mt5.info.volume_step, stage.mt5.money = 100.0, 0.1, 0.8
-    spec, quote = await venue.spec("EURUSD"), await venue.quote("EURUSD")
+    spec, quote = await venue.spec("EURUSD"), await quote_of(venue, "EURUSD")
     assert (spec.lot, spec.step, spec.min_quantity, spec.max_quantity, spec.tick) == (
         100,
         10,
@@ -246,18 +437,18 @@ async def test_sizes_are_units_money_is_the_accounts_and_only_a_demo_is_one(venu
 
 
 async def test_scenario_6_positions_of_other_magic_numbers_stay_untouched(venue, stage):
-    cursor = (await venue.deals("EURUSD", None))[1]
+    cursor = (await history_of(venue, "EURUSD", None))[1]
     for kind, magic in ((0, 0), (0, 234_000), (1, command_log.magic_of("hbzzzz0123456789"))):
         stage.mt5.execute(kind, 0.5, EXPERT if magic else CLIENT, magic)
     theirs = [dict(vars(each)) for each in stage.mt5.positions]
     order, _ = await trade(venue, stage, stage.units)
     await venue.set_stops("EURUSD", Decimal("1.09"), None)
     stage.mt5.execute(1, 0.02, CLIENT, position=stage.mt5.positions[-1])  # which wipes its magic number
-    assert (await venue.position("EURUSD")).units == 6000
+    assert (await position_of(venue, "EURUSD")).units == 6000
     stage.mt5.execute(1, 0.06, EXPERT, command_log.magic_of(order.id), stage.mt5.positions[-1])  # a close-all panel
     assert (await trade(venue, stage, -stage.units, reduce_only=True))[1].state == "rejected"
     assert [vars(each) for each in stage.mt5.positions] == theirs
-    deals, _ = await venue.deals("EURUSD", cursor)
+    deals, _ = await history_of(venue, "EURUSD", cursor)
     assert [(deal.cause, deal.units) for deal in deals] == [("order", 8000), ("manual", -2000), ("manual", -6000)]
 
 
@@ -271,7 +462,7 @@ async def test_a_netting_account_tells_of_every_trade_in_the_symbol_and_of_nothi
     stage.mt5.execute(1, 0.16, 6)
     deals = await deals_since(venue, order)
     assert [(deal.cause, deal.units) for deal in deals] == [("order", 8000), ("swap", 0), ("liquidation", -16_000)]
-    assert (deals[1].fee, deals[1].profit, (await venue.position("EURUSD")).shared) == (0.5, 3, True)
+    assert (deals[1].fee, deals[1].profit, (await position_of(venue, "EURUSD")).shared) == (0.5, 3, True)
 
 
 @netting
@@ -280,26 +471,26 @@ async def test_weeks_of_deals_come_in_pages_and_one_that_shows_late_is_not_misse
     for age in (*range(20 * DAY, 0, -2 * DAY), 20, 10):
         stage.mt5.book(type=0, volume=0.01, **stage.mt5.stamp(time.time() - age))
     tickets, late = [str(deal.ticket) for deal in stage.mt5.deals[1:]], stage.mt5.deals.pop(-2)
-    deals, cursor = await venue.deals("EURUSD", f"0 {int(time.time()) - 30 * DAY}")
+    deals, cursor = await history_of(venue, "EURUSD", f"0 {int(time.time()) - 30 * DAY}")
     assert [deal.id for deal in deals] == tickets[:-2] + tickets[-1:]
     stage.mt5.deals.append(late)
-    assert [deal.id for deal in (await venue.deals("EURUSD", cursor))[0]] == tickets[-2:]
+    assert [deal.id for deal in (await history_of(venue, "EURUSD", cursor))[0]] == tickets[-2:]
 
 
 async def test_a_terminal_that_is_offline_or_gone_is_a_passing_fault(venue, stage):
     order = await order_for(venue, stage, stage.units)
     stage.mt5.terminal.connected = False
     with pytest.raises(VenueError, match="no connection"):
-        await venue.position("EURUSD")
+        await position_of(venue, "EURUSD")
     stage.mt5.terminal.connected, stage.mt5.running, stage.mt5.attached = True, False, False
     assert (await venue.send(order)).state == "rejected"
     stage.mt5.running = True
-    assert (await venue.position("EURUSD")).units == 0
+    assert (await position_of(venue, "EURUSD")).units == 0
 
 
 async def test_a_switch_of_account_in_the_middle_of_a_call_is_caught(venue, stage):
     order = await order_for(venue, stage, stage.units)
-    for call in (venue.position("EURUSD"), venue.send(order)):
+    for call in (position_of(venue, "EURUSD"), venue.send(order)):
         stage.mt5.account.login = ACCOUNT
         stage.mt5.after["positions_get"] = lambda: setattr(stage.mt5.account, "login", 7)
         [outcome] = await asyncio.gather(call, return_exceptions=True)
@@ -326,7 +517,7 @@ async def test_scenario_16_times_are_utc_across_changes_of_the_clocks(stage, set
             assert np.array_equal(page, bars[(start <= bars["time"]) & (bars["time"] < end)])
         order, _ = await trade(venue, stage, stage.units)
         [deal] = await deals_since(venue, order)
-        assert (deal.time, (await venue.quote("EURUSD")).time) == pytest.approx((time.time(),) * 2, abs=10, rel=0)
+        assert (deal.time, (await quote_of(venue, "EURUSD")).time) == pytest.approx((time.time(),) * 2, abs=10, rel=0)
 
 
 @pytest.mark.parametrize(
@@ -337,11 +528,11 @@ async def test_scenario_16_a_wrong_zone_gives_a_hint_and_no_bars_but_exits_go_on
     await trade(venue, stage, stage.units)
     stage.mt5.shift = int(hours * 3600)
     times = hourly(stage, 5)
-    await venue.quote("EURUSD")  # a clock that is behind shows only with a second tick
+    await quote_of(venue, "EURUSD")  # a clock that is behind shows only with a second tick
     with pytest.raises(UserError, match=words):
         await openings(venue, times[0])
     order, answer = await trade(venue, stage, -stage.units, reduce_only=True)
-    assert (answer.filled, (await venue.quote("EURUSD")).tradeable) == (-stage.units, True)
+    assert (answer.filled, (await quote_of(venue, "EURUSD")).tradeable) == (-stage.units, True)
     assert (await deals_since(venue, order))[0].time == pytest.approx(time.time(), abs=10, rel=0)
     with pytest.raises(UserError, match=words):
         await venue.require_trading("EURUSD")
@@ -358,7 +549,7 @@ def test_a_past_moment_comes_back_from_server_time_to_within_a_repeated_hour(mom
 async def test_a_closed_market_is_no_wrong_zone_and_its_last_bar_ends_by_the_clock(venue, stage, monkeypatch):
     times = hourly(stage, 5, int(time.time()) - 7200)
     stage.market.closed_at = times[-1] + 3599
-    assert not (await venue.quote("EURUSD")).tradeable
+    assert not (await quote_of(venue, "EURUSD")).tradeable
     assert await openings(venue, times[0]) == times[:-1]
     monkeypatch.setattr(history, "QUIET", 0)
     assert await openings(venue, times[0]) == times
@@ -380,7 +571,7 @@ async def test_a_newer_tick_from_before_the_weekend_is_no_wrong_zone(venue, stag
     for age in (DAY + 20, DAY):
         stage.market.closed_at = time.time() - age
         await venue.require_trading("EURUSD")
-    assert (await venue.quote("EURUSD")).time == pytest.approx(stage.market.closed_at, abs=1, rel=0)
+    assert (await quote_of(venue, "EURUSD")).time == pytest.approx(stage.market.closed_at, abs=1, rel=0)
 
 
 def test_the_last_ticks_of_two_days_seen_at_the_same_hour_are_no_wrong_zone(monkeypatch):
@@ -421,7 +612,7 @@ async def test_the_charts_limit_is_not_taken_for_the_start_of_history(venue, sta
 async def test_only_signed_and_timely_requests_of_a_sane_size_are_obeyed(venue, stage, broker, monkeypatch):
     order, wire = await order_for(venue, stage, stage.units), Wire(ACCOUNT)
     request = request_for("send", order)
-    sealed, padded = wire.seal(request), request_for("send", order._replace(history_cursor="0" * 5000))
+    sealed, padded = wire.seal(request), request_for("send", order._replace(history_cursor="0" * 2**17))
     with monkeypatch.context() as patch:
         patch.setenv("HABIBOT_BROKER_SECRET", SECRET[::-1])
         other_key = Wire(ACCOUNT).seal(request)
@@ -455,11 +646,11 @@ async def test_a_command_is_obeyed_once_also_across_a_restart(venue, stage, brok
     order, wire = await order_for(venue, stage, stage.units), Wire(ACCOUNT)
     commands = [wire.seal(request_for("send", order)), wire.seal(request_for("protect", OWNER, "EURUSD", "1.08", None))]
     await deliver(broker, *commands, *commands)
-    assert (await venue.position("EURUSD")).stop == Decimal("1.08")
+    assert (await position_of(venue, "EURUSD")).stop == Decimal("1.08")
     await venue.set_stops("EURUSD", Decimal("1.09"), None)
     stage.restart()
     await deliver(broker, *commands, wire.seal(request_for("protect", OWNER, "EURUSD", "1.07", None, age=11)))
-    assert (stage.orders, stage.net, (await venue.position("EURUSD")).stop) == (1, stage.units, Decimal("1.09"))
+    assert (stage.orders, stage.net, (await position_of(venue, "EURUSD")).stop) == (1, stage.units, Decimal("1.09"))
 
 
 async def test_nothing_is_sent_that_could_not_be_recorded(venue, stage):

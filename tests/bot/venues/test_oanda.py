@@ -3,14 +3,19 @@
 import asyncio
 import logging
 import os
+import random
 import socket
 import ssl
 import threading
 import time
 import traceback
+from collections import Counter
 from decimal import Decimal
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import trustme
@@ -23,13 +28,15 @@ from bot.errors import UserError
 from bot.venues.oanda import api
 from bot.venues.oanda.history import TransactionCursor, TransactionHistory
 from bot.venues.oanda.replies import TradeChange, Transaction
-from bot.venues.venue import VenueError
+from bot.venues.venue import DelistedError, VenueError
 from strategies.market.synthetic import synthetic_bars
-from tests.bot.venues.fakes import OWNER, oanda
+from strategies.settings import DAY
+from tests.bot.venues.fakes import OWNER, oanda, on_clock
 from tests.bot.venues.fakes.oanda.account import Account
 from tests.bot.venues.fakes.oanda.description import FILE, BreachError, description
 from tests.bot.venues.fakes.oanda.server import SILENCE, TOKEN, refusal
-from tests.bot.venues.test_contract import deals_since, order_for, trade
+from tests.bot.venues.test_contract import deals_since, history_of, order_for, position_of, quote_of, trade
+from tests.clocks import FastClock
 from tests.helpers import shared
 
 both_accounts = pytest.mark.parametrize("stage", oanda.VARIANTS, indirect=True)
@@ -39,6 +46,11 @@ both_accounts = pytest.mark.parametrize("stage", oanda.VARIANTS, indirect=True)
 def stage(request):
     with oanda.stage(getattr(request, "param", "oanda-netting"), request) as stage:
         yield stage
+
+
+@pytest.fixture
+def unpaced(monkeypatch):
+    monkeypatch.setattr(api.RateLimiter, "wait", lambda _: asyncio.sleep(0))
 
 
 def settings(**keys):
@@ -128,27 +140,26 @@ async def test_symbols_and_their_steps(venue):
 async def test_sizes_and_prices_are_sent_as_plain_signed_text(venue, stage):
     _, answer = await trade(venue, stage, Decimal("-1.0000E+4"), stop=Decimal("1.1200000"), take=Decimal("1.05"))
     assert answer.filled == -10_000
-    assert (await venue.position(stage.symbol))[2:4] == (Decimal("1.12"), Decimal("1.05"))
+    assert (await position_of(venue, stage.symbol))[2:4] == (Decimal("1.12"), Decimal("1.05"))
 
 
 async def test_conversion_and_margin_follow_the_account(venue, stage):
     stage.account.details["marginRate"] = "0.1"
-    assert (await venue.quote("USDJPY"))[4:] == (pytest.approx(1 / 150), 0.1)
+    assert (await quote_of(venue, "USDJPY"))[4:] == (pytest.approx(1 / 150), 0.1)
     leave_out(stage, "pricing", "homeConversions")
-    assert (await venue.quote("USDJPY")).conversion == pytest.approx(1 / 150)
+    assert (await quote_of(venue, "USDJPY")).conversion == pytest.approx(1 / 150)
     stage.account.details["currency"] = "CHF"
     await venue.account()
-    assert (await venue.quote("USDJPY")).conversion == pytest.approx(1 / 150)
+    assert (await quote_of(venue, "USDJPY")).conversion == pytest.approx(1 / 150)
     leave_out(stage, "pricing", "homeConversions")
-    with pytest.raises(VenueError, match="no rate from JPY to CHF"):
-        await venue.quote("USDJPY")
+    assert await venue.quotes(["USDJPY"]) == {}
 
 
 async def test_a_closed_or_empty_market_is_not_tradeable(venue, stage):
     leave_out(stage, "pricing", "bids")
-    assert (await venue.quote(stage.symbol))[1:4] == (stage.bid, stage.ask, False)
+    assert (await quote_of(venue, stage.symbol))[1:4] == (stage.bid, stage.ask, False)
     stage.instrument.tradeable = False
-    assert not (await venue.quote(stage.symbol)).tradeable
+    assert not (await quote_of(venue, stage.symbol)).tradeable
     order, answer = await trade(venue, stage, stage.units)
     assert answer == await venue.find(order) == ("rejected", 0, "MARKET_HALTED")  # in a reply of 201
 
@@ -175,12 +186,14 @@ async def test_accounts_that_we_cannot_trade_are_refused(venue, stage):
     stage.server.properties["mt4AccountID"] = 1234567
     with pytest.raises(UserError, match="MetaTrader 4"):
         await venue.require_trading(stage.symbol)
-    reply_once(stage, "/accounts$", *refusal(503, "Service unavailable"))
-    with pytest.raises(VenueError):
-        await venue.require_trading(stage.symbol)
-    reply_once(stage, "/accounts$", 404, b"")
-    await venue.require_trading(stage.symbol)
+    async with stage.connect() as other:
+        reply_once(stage, "/accounts$", *refusal(503, "Service unavailable"))
+        with pytest.raises(VenueError):
+            await other.require_trading(stage.symbol)
+        reply_once(stage, "/accounts$", 404, b"")
+        await other.require_trading(stage.symbol)
     stage.account.details["guaranteedStopLossOrderMode"] = "REQUIRED"
+    await venue.account()
     with pytest.raises(UserError, match="guaranteed stops"):
         await venue.require_trading(stage.symbol)
 
@@ -290,15 +303,86 @@ async def test_an_exit_that_loses_the_race_with_our_stop_spares_the_users_trade(
     assert [deal.cause for deal in await deals_since(venue, order)] == ["stop"]
 
 
-async def test_beside_the_users_trade_an_exit_closes_one_of_ours_at_a_time(venue, stage):
+async def test_beside_the_users_trade_a_cut_closes_ours_oldest_first_as_one_order(venue, stage):
     stage.trade_by_hand(stage.units)
-    for _ in range(2):
-        await trade(venue, stage, stage.units)
-    assert (await trade(venue, stage, -2 * stage.units, reduce_only=True))[1][:2] == ("ended", -stage.units)
-    stage.account.fifo = True
-    order, answer = await trade(venue, stage, -stage.units, reduce_only=True)
-    assert answer == await venue.find(order) == ("rejected", 0, "FIFO_VIOLATION")
-    assert stage.net == 2 * stage.units
+    for units in (1000, 2000, 4000):
+        await trade(venue, stage, Decimal(units))
+    order, answer = await trade(venue, stage, Decimal(-3500), reduce_only=True)
+    assert answer == await venue.find(order) == ("ended", -3500, "")
+    assert [(deal.order, deal.units) for deal in await deals_since(venue, order)] == [
+        (order.id, -each) for each in (1000, 2000, 500)
+    ]
+    assert ([each["currentUnits"] for each in stage.trades], stage.uncovered) == ([stage.units, 3500], 0)
+
+
+async def test_a_cut_by_trades_has_not_ended_while_one_close_may_be_on_its_way(venue, stage):
+    stage.trade_by_hand(stage.units)
+    for units in (1000, 2000, 4000):
+        await trade(venue, stage, Decimal(units))
+    delayed = []
+    just_before(
+        stage, oanda.ORDER, lambda: stage.server.intercept(oanda.ORDER, lambda serve: delayed.append(serve) or SILENCE)
+    )
+    order, answer = await trade(venue, stage, Decimal(-7000), reduce_only=True)
+    assert (answer.state, (await venue.find(order)).state, stage.net) == ("unknown", "unknown", stage.units + 6000)
+    with on_clock(FastClock(time.time() + 61)):
+        assert (await venue.find(order))[:2] == ("ended", -1000)
+    delayed[0]()
+    assert ((await venue.find(order))[:2], stage.net) == (("ended", -3000), stage.units + 4000)
+
+
+@pytest.fixture
+async def us_venue(stage):
+    stage.account.id = stage.keys["account"] = "101-001-1234567-001"
+    async with stage.connect() as venue:
+        yield venue
+
+
+async def test_on_a_us_account_no_two_trades_get_one_size(us_venue, stage):
+    filled = [(await trade(us_venue, stage, Decimal(units)))[1].filled for units in (3000, 1000, 1000, 1000)]
+    assert filled == [3000, 1000, 999, 998]
+    assert (await trade(us_venue, stage, Decimal(-2002), reduce_only=True))[1].filled == -1999
+    _, answer = await trade(us_venue, stage, Decimal(-1), reduce_only=True)
+    assert (answer.state, "two trades of one size" in answer.detail) == ("rejected", True)
+    assert (await trade(us_venue, stage, Decimal(-9000), reduce_only=True))[1].filled == -3998
+
+
+@pytest.mark.parametrize("side", [1, -1])
+async def test_a_us_account_refuses_none_of_our_adds_cuts_and_levels(us_venue, stage, side, unpaced):
+    draw = random.Random(side)
+    for _ in range(12):
+        stop, take = (Decimal("1.1") + way * Decimal(draw.randint(1, 3)) / 100 for way in (-side, side))
+        if abs(stage.net) < 5000 or draw.random() < 0.6:
+            _, answer = await trade(us_venue, stage, Decimal(side * draw.choice([1000, 3000])), stop=stop, take=take)
+        else:
+            _, answer = await trade(us_venue, stage, Decimal(-side * 2000), reduce_only=True)
+            assert await us_venue.set_stops(stage.symbol, stop, take) is None
+        assert (answer.state, answer.detail) == ("ended", "")
+        assert {
+            (Decimal(each["stopLossOrder"]["price"]), Decimal(each["takeProfitOrder"]["price"]))
+            for each in stage.trades
+        } == {(stop, take)}
+
+
+async def test_the_rule_of_us_accounts_is_learned_from_a_refusal(venue, stage, monkeypatch):
+    monkeypatch.setattr(Account, "fifo", True)
+    answers = [(await trade(venue, stage, stage.units))[1] for _ in range(3)]
+    assert [each.filled for each in answers] == [stage.units, 0, stage.units - 1]
+    assert answers[1].detail.startswith("FIFO_VIOLATION_SAFEGUARD_VIOLATION: ")
+
+
+async def test_at_the_limit_on_open_trades_an_add_says_so_and_a_cut_makes_room(venue, stage):
+    stage.account.most_trades = 2
+    answers = [(await trade(venue, stage, stage.units))[1] for _ in range(3)]
+    assert (answers[2].state, "as many open trades as OANDA allows" in answers[2].detail) == ("rejected", True)
+    await trade(venue, stage, -stage.units, reduce_only=True)
+    assert (await trade(venue, stage, stage.units))[1].filled == stage.units
+
+
+@pytest.mark.parametrize("stage", ["oanda-hedging"], indirect=True)
+async def test_an_entry_opens_nothing_against_our_own_trade(venue, stage):
+    await trade(venue, stage, stage.units)
+    assert ((await trade(venue, stage, -stage.units))[1].state, len(stage.trades)) == ("rejected", 1)
 
 
 async def test_a_close_by_hand_long_after_a_lost_exit_is_the_users(venue, stage):
@@ -316,7 +400,7 @@ async def test_a_close_by_hand_long_after_a_lost_exit_is_the_users(venue, stage)
 async def test_an_entry_never_nets_against_the_users_trade(venue, stage):
     stage.trade_by_hand(-stage.units)
     hedging = stage.account.hedging
-    assert (await venue.position(stage.symbol)).opposing_units == (0 if hedging else -stage.units)
+    assert (await position_of(venue, stage.symbol)).opposing_units == (0 if hedging else -stage.units)
     assert (await trade(venue, stage, stage.units))[1].filled == (stage.units if hedging else 0)
     assert stage.trades[0]["currentUnits"] == -stage.units
 
@@ -324,21 +408,21 @@ async def test_an_entry_never_nets_against_the_users_trade(venue, stage):
 async def test_another_bots_trades_and_other_instruments_are_not_ours(venue, stage):
     order, _ = await trade(venue, stage, stage.units)
     async with stage.connect("hb9z8y") as other:
-        assert (await other.position(stage.symbol)).units == 0
+        assert (await position_of(other, stage.symbol)).units == 0
         assert await deals_since(other, order) == []
-    assert (await venue.position("XAU_USD")).units == 0
-    assert (await venue.deals("XAU_USD", order.history_cursor))[0] == []
+    assert (await position_of(venue, "XAU_USD")).units == 0
+    assert (await history_of(venue, "XAU_USD", order.history_cursor))[0] == []
 
 
 async def test_only_our_share_of_financing_and_of_a_fill_is_booked(venue, stage):
     stage.trade_by_hand(stage.units)
     await trade(venue, stage, stage.units)
-    _, cursor = await venue.deals(stage.symbol, None)
+    _, cursor = await history_of(venue, stage.symbol, None)
     stage.charge_swap(1.5)
     stage.account.trades[1]["financing"] = Decimal("-0.25")
     stage.move(1.1011)
     stage.trade_by_hand(-3 * stage.units)
-    (swap, closed), _ = await venue.deals(stage.symbol, cursor)
+    (swap, closed), _ = await history_of(venue, stage.symbol, cursor)
     assert (swap.cause, swap.units, swap.fee) == ("swap", 0, 1.5)
     assert (closed.cause, closed.units, closed.price, closed.profit) == ("manual", -stage.units, 1.1011, 10)
     assert closed.fee == pytest.approx(0.5 + 0.25)
@@ -395,26 +479,27 @@ async def test_optional_fields_may_be_absent(venue, stage):
     leave_out(stage, "pricing", "tradeable", "homeConversions", "closeoutBid", "closeoutAsk")
     leave_out(stage, "openTrades", "lastTransactionID")
     leave_out(stage, "sinceid", "clientOrderID", "commission", "financing", "pl", "price")
-    assert (await venue.quote(stage.symbol))[3:] == (True, 1, 1)
+    assert (await quote_of(venue, stage.symbol))[3:] == (True, 1, 1)
     order, _ = await trade(venue, stage, stage.units)
     assert [deal[2:] for deal in await deals_since(venue, order)] == [
         (stage.units, stage.ask, 0, "order", order.id, None)
     ]
     leave_out(stage, "openTrades", "currentUnits")
-    with pytest.raises(VenueError, match=r"no usable trades\.0\.currentUnits"):
-        await venue.position(stage.symbol)
+    with pytest.raises(VenueError, match="lacks its id, instrument, size or price"):
+        await position_of(venue, stage.symbol)
 
 
 async def test_every_trade_of_ours_gets_the_levels_and_the_users_none(venue, stage):
     stage.trade_by_hand(stage.units)
     await trade(venue, stage, stage.units, stop=Decimal("1.08"), take=Decimal("1.2"))
-    await trade(venue, stage, stage.units, stop=Decimal("1.09"))
-    assert (await venue.position(stage.symbol))[2:4] == (Decimal("1.08"), None)
+    await trade(venue, stage, stage.units, stop=Decimal("1.08"), take=Decimal("1.2"))
+    stage.account.set_levels(stage.account.trades[2], {"stopLoss": {"price": "1.09"}, "takeProfit": None})
+    assert (await position_of(venue, stage.symbol))[2:4] == (Decimal("1.08"), None)
     assert await venue.set_stops(stage.symbol, Decimal("1.09"), None) is None
-    assert ((await venue.position(stage.symbol)).stop, stage.resting) == (Decimal("1.09"), 2)
-    assert sum(line.startswith("PUT") for line in stage.server.requests) == 1
+    assert ((await position_of(venue, stage.symbol)).stop, stage.resting) == (Decimal("1.09"), 2)
+    assert sum(line.startswith("PUT") for line in stage.server.requests) == 2
     stage.account.set_levels(stage.account.trades[1], {"stopLoss": None})
-    assert (await venue.position(stage.symbol)).stop is None
+    assert (await position_of(venue, stage.symbol)).stop is None
 
 
 async def test_a_refused_stop_leaves_the_old_one(venue, stage):
@@ -428,7 +513,7 @@ async def test_a_refused_stop_leaves_the_old_one(venue, stage):
 
     stage.server.intercept("PUT", cancel_both)
     assert "FIFO_VIOLATION" in await venue.set_stops(stage.symbol, Decimal("1.095"), None)
-    assert (await venue.position(stage.symbol)).stop == order.stop
+    assert (await position_of(venue, stage.symbol)).stop == order.stop
     reply_once(stage, "PUT", *refusal(429, "Too many requests"))
     with pytest.raises(VenueError):
         await venue.set_stops(stage.symbol, Decimal("1.095"), None)
@@ -456,22 +541,23 @@ async def test_queries_and_their_new_connections_keep_within_oandas_rates(venue,
         waits.append(seconds)
 
     monkeypatch.setattr(OandaSettings, "local", False)
-    monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=lambda: 0, time=time.time))
     monkeypatch.setattr(api, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
     reply_once(stage, "summary", *SILENCE)
     with pytest.raises(VenueError):
         await venue.account()
     await venue.account()
     assert waits == [0, 0, 0, 1]  # a request and its connection, twice
-    for _ in range(79):
+    for _ in range(19):
         await venue.account()
-    assert waits[4:] == [0] * 78 + [1]
+    assert waits[4:] == [0] * 18 + [1]
 
 
 @pytest.mark.parametrize("token", ["", TOKEN[::-1], f"{TOKEN}\n{TOKEN}", f"{TOKEN}é", TOKEN])
 async def test_a_failed_login_shows_no_part_of_the_token(stage, monkeypatch, caplog, token):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("HABIBOT_BROKER_TOKEN", token)
+    monkeypatch.setattr(api, "_LONGEST_BURST", 0)
     if token == TOKEN:
         stage.keys["account"] = "101-004-1234567-002"
     async with stage.connect() as venue:
@@ -492,3 +578,165 @@ async def test_a_server_that_quotes_the_token_is_not_repeated(venue, stage):
 def test_a_size_that_the_books_could_not_hold_is_not_read(units):
     with pytest.raises(ValidationError, match="units"):
         TradeChange.model_validate({"units": units})
+
+
+async def test_two_hundred_symbols_start_and_are_polled_in_a_few_requests(stage):
+    symbols = stage.list_symbols(200)
+    for symbol in symbols:
+        stage.on(symbol).instrument.terms["commission"] = {"commission": "5", "unitsTraded": "100000"}
+    async with stage.connect() as venue:
+        calls = venue.instrument, venue.spec, venue.require_trading
+        await asyncio.gather(*(call(symbol) for symbol in symbols for call in calls))
+        cursors = {symbol: each.cursor for symbol, each in (await venue.histories(dict.fromkeys(symbols))).items()}
+        assert stage.requests == 6
+        assert (
+            len(await venue.quotes(symbols))
+            == len(await venue.positions(symbols))
+            == len(await venue.histories(cursors))
+            == 200
+        )
+    assert stage.server.requests[6:] == ["GET pricing"] * 2 + ["GET openTrades", "GET transactions/sinceid"]
+
+
+async def test_two_hundred_symbols_that_ask_and_order_at_once_stay_within_a_hundred_requests_a_second(
+    stage, monkeypatch
+):
+    symbols, due, answer = (
+        stage.list_symbols(200),
+        [],
+        api.httpx.Response(429, json={"errorMessage": "No"}, request=api.httpx.Request("GET", "")),
+    )
+
+    async def sleep(seconds):  # the clock stands still, so each wait is the second in which a request leaves
+        due.append(seconds)
+        await asyncio.sleep(0)
+
+    async with stage.connect() as venue:
+        order = (await order_for(venue, stage, stage.units))._replace(expires=time.time() + DAY)
+    async with stage.connect() as venue:
+        monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=lambda: 0, time=time.time))
+        monkeypatch.setattr(api, "asyncio", SimpleNamespace(sleep=sleep, timeout=asyncio.timeout))
+        await venue.spec(stage.symbol)
+        monkeypatch.setattr(api.httpx.AsyncClient, "request", sent := AsyncMock(return_value=answer))
+        calls = [
+            (
+                venue.bars(each, 60, 0, 600),
+                venue.spread(each),
+                venue.send(order._replace(symbol=each)),
+                venue.find(order),
+            )
+            for each in symbols
+        ]
+        await asyncio.gather(*chain(*calls), return_exceptions=True)
+    assert (sent.call_count, len(due), max(Counter(due).values())) == (800, 801, 95)
+    assert stage.server.connections == 2
+
+
+async def test_it_states_sizes_margin_commission_and_swaps(venue, stage):
+    stage.on("USDJPY").instrument.terms = {"commission": {"commission": "5", "unitsTraded": "100000"}}
+    stage.on("XAUUSD").instrument.terms = {"commission": {"commission": "0"}, "minimumTradeSize": "2"}
+    names = "lot_step", "min_lots", "margin_rate", "commission", "swap_long", "swap_short"
+    assert [attrgetter(*names)(await venue.instrument(each)) for each in ("EURUSD", "USDJPY", "XAUUSD")] == [
+        (1e-5, 1e-5, 0.02, None, 0.0323, -0.0121),
+        (1e-5, 1e-5, 0.02, 5e-5, None, None),
+        (0.01, 0.02, 0.02, 0, None, None),
+    ]
+
+
+async def test_a_dropped_instrument_gives_its_last_bars_and_one_of_another_division_is_unknown(venue, stage):
+    now = int(time.time())
+    stage.add_bars(3600, bars := synthetic_bars(5, 3600, now - 6 * DAY))
+    stage.on("GBPUSD").add_bars(3600, synthetic_bars(5, 3600, now - 3 * DAY))
+    for symbol in ("EURUSD", "GBPUSD"):
+        stage.on(symbol).delist()
+    assert not len(await venue.bars("EURUSD", 3600, now - 9 * DAY, now - 8 * DAY))
+    assert (await venue.bars("EURUSD", 3600, now - 8 * DAY, now))["time"].tolist() == bars["time"].tolist()
+    with pytest.raises(DelistedError, match="no longer offers EUR_USD"):
+        await venue.bars("EURUSD", 3600, int(bars["time"][-1]) + 1, now)
+    with pytest.raises(UserError, match="has no instrument 'GBPUSD'"):
+        await venue.spec("GBPUSD")
+
+
+async def test_a_burst_of_401s_passes_and_only_a_token_that_never_works_is_the_users_to_mend(venue, stage, monkeypatch):
+    def burst(count):
+        for _ in range(count):
+            reply_once(stage, "summary", *refusal(401, "Insufficient authorization to perform request."))
+
+    monkeypatch.setattr(api, "_PAUSES_AFTER_401", (0, 0))
+    monkeypatch.setattr(api, "_LONGEST_BURST", 1e9)
+    burst(9)
+    with pytest.raises(VenueError, match=r"HABIBOT_BROKER_TOKEN.*EU and Global Markets"):
+        await venue.account()
+    assert (await venue.account()).equity == 100_000
+    monkeypatch.setattr(api, "_LONGEST_BURST", 0)
+    burst(6)
+    with pytest.raises(VenueError):
+        await venue.account()
+    async with stage.connect() as new:
+        with pytest.raises(UserError):
+            await new.account()
+
+
+async def test_https_proxy_carries_the_requests_and_its_refusal_is_no_doubt(stage, monkeypatch):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(OandaSettings, "local", False)
+    stage.keys["url"] = stage.keys["url"].replace("http", "https")
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        async with stage.connect() as venue:
+            with pytest.raises(api.NotDoneError, match=r"403 Forbidden.*HTTPS_PROXY"):
+                await venue.account()
+    assert asked[0].startswith(f"CONNECT 127.0.0.1:{stage.server.server_port} ".encode())
+    assert TOKEN.encode() not in asked[0]
+    monkeypatch.setenv("HTTPS_PROXY", "ftp://me:Xk29fq@127.0.0.1:1")
+    with pytest.raises(UserError, match="HTTPS_PROXY") as caught:
+        api.RestClient(settings(url=stage.keys["url"]))
+    assert "Xk29fq" not in str(caught.value)
+
+
+async def test_what_does_not_concern_us_may_lack_fields_or_have_odd_ones(venue, stage):
+    def with_more(pattern, name, *entries):
+        stage.server.intercept(pattern, lambda serve: (200, (body := serve()[1]) | {name: body[name] + list(entries)}))
+
+    with_more("instruments", "instruments", {"name": "ODD_USD", "financing": {}}, {"type": "CFD"})
+    order, _ = await trade(venue, stage, stage.units)
+    with_more("openTrades", "trades", {"instrument": "XAU_USD", "stopLossOrder": {}, "clientExtensions": None})
+    with_more("pricing", "prices", {"instrument": "GBP_USD", "bids": [{}]})
+    stage.account.record("ORDER_CANCEL_REJECT", orderID="@mine")
+    stage.account.record("MARKET_ORDER_REJECT", tradeClose={"tradeID": "@mine"})
+    assert (await position_of(venue, stage.symbol)).units == stage.units
+    assert (await quote_of(venue, stage.symbol)).bid == stage.bid
+    assert [deal.order for deal in await deals_since(venue, order)] == [order.id]
+    with pytest.raises(VenueError, match="precision of ODD_USD"):
+        await venue.spec("ODD_USD")
+    candles = [
+        {"time": "60", "bid": dict.fromkeys("ohlc", "1.1"), "ask": {"o": "1.2"}},
+        {"time": "120", "complete": False},
+    ]
+    reply_once(stage, "candles", 200, {"candles": candles})
+    assert (await venue.bars(stage.symbol, 60, 0, 600)).tolist() == [(60, 1.1, 1.1, 1.1, 1.1, 0, 0.1)]
+
+
+async def test_a_reason_that_we_do_not_know_is_kept(venue, stage):
+    reply_once(
+        stage,
+        "POST",
+        201,
+        {
+            "orderFillTransaction": {"id": "3", "units": "5"},
+            "orderCancelTransaction": {"id": "4", "reason": "NEW_RULE"},
+        },
+    )
+    assert (await trade(venue, stage, stage.units))[1] == ("ended", 5, "NEW_RULE")
+    stage.server.intercept("POST", lambda serve: serve() and refusal(500, "Out of order", errorCode="NEW_FAULT"))
+    order, answer = await trade(venue, stage, stage.units)
+    assert (answer.state, answer.detail) == ("unknown", "OANDA answered 500 NEW_FAULT Out of order")
+    assert (await venue.find(order))[:2] == ("ended", stage.units)
