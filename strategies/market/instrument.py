@@ -104,7 +104,7 @@ def instrument(symbol: str, settings: InstrumentSettings, listed: Instrument | N
         found = found._replace(contract_size=100_000)
     if settings.contract_size:
         found = found.with_contract_size(settings.contract_size)
-    stated = settings.model_dump(include=set(Instrument._fields), exclude_none=True)
+    stated = {key: value for key, value in settings if key in Instrument._fields and value is not None}
     return found._replace(**stated, known=found.known or settings.kind is not None)
 
 

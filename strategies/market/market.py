@@ -20,7 +20,6 @@ from strategies.settings import DAY, duration_text, percent_text
 RISK_BARS = 51
 RATE = "conversion rate"
 """A further column: account currency for one unit of the quote currency, from another symbol's last close."""
-_ORDER_TERMS = "min_lots", "min_value", "margin_rate"
 
 
 def nights(times: Integers, kind: Kind) -> Floats:
@@ -183,7 +182,8 @@ class Market:
             "slippage": f"{terms.costs.slippage:g} points a fill",
             "commission": self._commission_text(),
             "swap": self._swap_text() + self._swap_source(),
-            **{key: value for key in _ORDER_TERMS if (value := getattr(terms.contract, key))},
+            **{key: value for key in ("min_lots", "min_value") if (value := getattr(terms.contract, key))},
+            **({"margin_rate": percent_text(rate)} if (rate := terms.contract.margin_rate) else {}),
         }
 
     def _spread_text(self) -> str:

@@ -42,6 +42,45 @@ def test_the_users_word_goes_over_the_venues_that_over_the_files_and_all_reach_a
     assert Market.observe(fast_strategy().with_point(0.01), trending(100)).point == 0.01
 
 
+EURO = of_kind("forex", "EUR", "USD")._replace(lot_step=0.1, min_lots=0.2, min_value=5, margin_rate=0.02, commission=0)
+
+
+@pytest.mark.parametrize(
+    ("today", "paid"),
+    [((0.05, -0.02), (0.05, 0.015)), ((0.01, 0.03), (0.02, 0.03)), ((0, 0), (0, 0)), ((-0.03, 0.01), (0, 0.01))],
+)
+def test_a_venues_swap_is_never_a_credit_and_each_side_pays_at_least_the_markup(today, paid):
+    strategy = fast_strategy(costs={"spread": 0}).listed_as(EURO._replace(swap_long=today[0], swap_short=today[1]))
+    nights = [profit(strategy, 1.0, 1.0, lots) * -365 / 100_000 for lots in (1, -1)]
+    assert nights == pytest.approx(paid)
+
+
+def test_the_users_terms_go_over_the_venues_and_the_assumptions_say_whose_they_are():
+    listed = EURO._replace(swap_long=0.05, swap_short=-0.02)
+    venues = Market(fast_strategy(lots=None).listed_as(listed), 1e-5, 1.1).assumptions()
+    assert [venues[key] for key in ("lot_step", "min_lots", "min_value", "margin_rate")] == [0.1, 0.2, 5, "2%"]
+    assert venues["commission"] == "0% a side, as the venue states"
+    assert venues["swap"] == "5% a year long, 1.5% short (from the venue's rates today, with no credit)"
+    stated = {
+        "costs": {"commission": "0.01%", "swap_short_points": 2},
+        "instrument": {"min_lots": 1, "margin_rate": "5%"},
+    }
+    market = Market(fast_strategy(**stated).listed_as(listed), 1e-5, 1.1)
+    assert market.rates[:6] == pytest.approx((1e-4, 0.05 / 365, 0, 0, 0, -2e-5))
+    assert (market.terms.contract.min_lots, market.terms.contract.margin_rate) == (1, 0.05)
+    assert market.assumptions()["swap"].endswith("a night (the long from the venue's rates today, with no credit)")
+
+
+def test_a_venues_sizes_count_in_the_users_lots_and_currency_and_a_stated_size_holds():
+    def contract(**keys):
+        return fast_strategy(**{"lots": None} | keys).listed_as(EURO).contract
+
+    assert (mini := contract(instrument={"contract_size": 10_000})).lot_step == 1 == mini.min_lots / 2
+    assert contract(account={"currency": "JPY"}, instrument={"conversion": 150}).min_value == 750
+    assert contract(account={"currency": "EUR"}).min_value is None
+    assert (contract(lots=0.3).lot_step, contract(lots=0.05).round_down(0.05)) == (0.1, 0.05)
+
+
 def test_a_futures_point_value_reaches_the_virtual_account():
     future = fast_strategy(symbol="MES", costs=FREE)
     assert profit(future.listed_as(Instrument(quote="USD", point_value=5)), 5000, 5010, lots=2) == 100
