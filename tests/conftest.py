@@ -32,13 +32,18 @@ def device(request):
         pytest.skip(f"no GPU: {str(error)[:60]}")
 
 
-@pytest.fixture
-def mosquitto(tmp_path):
-    """A real broker on a free loopback port, not yet started."""
+@pytest.fixture(scope="session")
+def mosquitto_program():
     program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Mosquitto is not installed")
-    server = Mosquitto(program, tmp_path / "mosquitto")
+    return program
+
+
+@pytest.fixture
+def mosquitto(mosquitto_program, tmp_path):
+    """A real broker on a free loopback port, not yet started."""
+    server = Mosquitto(mosquitto_program, tmp_path / "mosquitto")
     yield server
     server.stop()
 

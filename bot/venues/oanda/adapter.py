@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
-from decimal import Decimal
 
 from bot.config.brokers import OandaSettings
 from bot.errors import UserError
@@ -43,12 +42,12 @@ class OandaVenue:
         self._settings, self._api, self._owner = settings, api, owner
         self._catalog = Catalog(api)
         self._market = MarketData(api, self._catalog)
-        self._orders = OandaOrders(api, self._catalog, settings.account, owner)
+        self._orders = OandaOrders(api, self._catalog, self._market, settings.account, owner)
         self._last_summary: AccountSummary | None = None
         self._is_mt4: bool | None = None
         self._asking = asyncio.Lock()  # so that many symbols ask once for what they share
         self.spec, self.bars, self.spread = self._market.spec, self._market.bars, self._market.spread
-        self.send = self._orders.send
+        self.send, self.set_stops = self._orders.send, self._orders.set_stops
 
     async def account(self) -> Account:
         summary = await self._summary()
@@ -106,16 +105,6 @@ class OandaVenue:
         history = TransactionHistory(self._owner, order.symbol, order.history_cursor)
         await catch_up(self._api, [history])
         return history.report(order.id)
-
-    async def set_stops(self, symbol: str, stop: Decimal | None, take: Decimal | None) -> str | None:
-        if stop is None or not (ours := (await self._orders.open_trades(symbol)).ours):
-            return None  # levels belong to a trade, and end with it
-        # OANDA does not refuse a level that the price has passed: it closes the trade.
-        bid, ask = await self._market.bid_and_ask(symbol, urgent=True)
-        side, price = (1, bid) if net_units(ours) > 0 else (-1, ask)
-        if side * (price - float(stop)) <= 0 or (take and side * (float(take) - price) <= 0):
-            return f"the price, {price}, has passed the stop or the take-profit"
-        return await self._orders.set_levels(ours, stop, take)
 
     async def _summary(self) -> AccountSummary:
         self._last_summary = (await self._api.get(SummaryReply, "summary")).account

@@ -128,7 +128,7 @@ class RestClient:
     ) -> Shape:
         def require_in_time() -> None:
             if time.time() > expires:  # OANDA takes no expiry for a market order
-                raise NotDoneError("not sent: it had expired")
+                raise NotDoneError("it expired before it was sent")
 
         async def on_step(step: str, _: object) -> None:
             if step == "connection.connect_tcp.started" and not self._settings.local:

@@ -1,6 +1,8 @@
 """Sends entries, exits and the levels that protect our trades. Each add to a position is a trade of its own."""
 
+import asyncio
 import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -8,7 +10,7 @@ from bot.errors import UserError
 from bot.venues.oanda.api import NotDoneError, RestClient
 from bot.venues.oanda.catalog import Catalog
 from bot.venues.oanda.history import explained, order_report
-from bot.venues.oanda.market import spec_of
+from bot.venues.oanda.market import MarketData, spec_of
 from bot.venues.oanda.replies import Level, OandaModel, OpenTrade, OpenTrades, OrderOutcome, Replacement
 from bot.venues.oanda.trades import InstrumentTrades, by_symbol, net_units, parts_of_cut, unique_cut, unique_entry
 from bot.venues.venue import ZERO, InstrumentSpec, OrderReport, OrderRequest, VenueError, decimal_text
@@ -17,24 +19,39 @@ _US_DIVISION = "001"  # the second part of an account's id
 
 
 class OandaOrders:
-    def __init__(self, api: RestClient, catalog: Catalog, account: str, owner: str) -> None:
-        self._api, self._catalog, self._owner = api, catalog, owner
+    def __init__(self, api: RestClient, catalog: Catalog, market: MarketData, account: str, owner: str) -> None:
+        self._api, self._catalog, self._market, self._owner = api, catalog, market, owner
         self._is_fifo = account.split("-")[1:2] == [_US_DIVISION]  # no reply states it, except a refusal
-
-    async def open_trades(self, symbol: str) -> InstrumentTrades:
-        return by_symbol(await self._api.command(OpenTrades, "GET", "openTrades"), [symbol], self._owner)[symbol]
+        # Each order takes several requests. If those of a whole basket took turns, all would expire together.
+        self._turns = asyncio.Semaphore(2)
 
     async def send(self, order: OrderRequest) -> OrderReport:
         try:
             spec = spec_of(await self._catalog.details(order.symbol, max_age=math.inf))
             place = self._cut if order.reduce_only else self._enter
-            report = await place(order, spec, await self.open_trades(order.symbol))
+            async with self._turns:
+                report = await place(order, spec, await self._open_trades(order.symbol, order.expires))
         except (VenueError, UserError) as error:
             return OrderReport("rejected", detail=f"not sent: {error}")
         self._is_fifo |= "FIFO_VIOLATION" in report.detail
         return report
 
-    async def set_levels(self, trades: list[OpenTrade], stop: Decimal, take: Decimal | None) -> str | None:
+    async def set_stops(self, symbol: str, stop: Decimal | None, take: Decimal | None) -> str | None:
+        async with self._turns:
+            if stop is None or not (ours := (await self._open_trades(symbol)).ours):
+                return None  # levels belong to a trade, and end with it
+            # OANDA does not refuse a level that the price has passed: it closes the trade.
+            bid, ask = await self._market.bid_and_ask(symbol, urgent=True)
+            side, price = (1, bid) if net_units(ours) > 0 else (-1, ask)
+            if side * (price - float(stop)) <= 0 or (take and side * (float(take) - price) <= 0):
+                return f"the price, {price}, has passed the stop or the take-profit"
+            return await self._set_levels(ours, stop, take)
+
+    async def _open_trades(self, symbol: str, expires: float = math.inf) -> InstrumentTrades:
+        reply = await self._api.command(OpenTrades, "GET", "openTrades", expires=expires)
+        return by_symbol(reply, [symbol], self._owner)[symbol]
+
+    async def _set_levels(self, trades: list[OpenTrade], stop: Decimal, take: Decimal | None) -> str | None:
         """Give these trades the same levels, each replaced in one step. Return the reason if refused."""
         side = 1 if net_units(trades) > 0 else -1
         stops = [(trade, _price(trade.stop_loss_order)) for trade in trades]
@@ -65,8 +82,16 @@ class OandaOrders:
         if self._is_fifo:
             order = order._replace(units=unique_entry(abs(order.units), trades, spec).copy_sign(order.units))
         # The older trades go first: a US account refuses a trade whose levels differ from theirs.
-        if trades.ours and order.stop and (refusal := await self.set_levels(trades.ours, order.stop, order.take)):
-            raise VenueError(f"the position's levels could not be moved to those of the order: {refusal}")
+        if refusal := order.stop and await self._set_levels(trades.ours, order.stop, order.take):
+            report = OrderReport("rejected", detail=f"not sent: the position could not get its levels: {refusal}")
+        else:
+            report = await self._open(order, spec)
+        if report.state == "rejected" and (before := trades.holding()).stop:
+            with suppress(VenueError, UserError):  # the daemon will see the wrong stop, and insist
+                await self._set_levels((await self._open_trades(order.symbol)).ours, before.stop, before.take)
+        return report
+
+    async def _open(self, order: OrderRequest, spec: InstrumentSpec) -> OrderReport:
         return await self._market_order(
             order,
             spec.name,

@@ -315,6 +315,13 @@ async def test_adds_and_cuts_are_one_order_each_and_a_stop_covers_every_size(ven
     assert (stage.net, stage.resting) == (0, 0)
 
 
+async def test_a_refused_add_leaves_the_position_its_stop(venue, stage):
+    order, _ = await trade(venue, stage, stage.units)
+    stage.reject_next_order()
+    _, answer = await trade(venue, stage, stage.units / 2, stop=(await venue.spec(stage.symbol)).price(stage.bid * 0.9))
+    assert (answer.filled, (await position_of(venue, stage.symbol))[:3:2]) == (0, (stage.units, order.stop))
+
+
 async def test_a_cut_across_adds_whose_reply_is_lost_is_found_with_what_it_filled(venue, stage):
     for units in (stage.units / 4, stage.units / 2, stage.units):
         await trade(venue, stage, units)

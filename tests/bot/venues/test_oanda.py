@@ -632,6 +632,14 @@ async def test_two_hundred_symbols_that_ask_and_order_at_once_stay_within_a_hund
     assert stage.server.connections == 2
 
 
+async def test_of_many_orders_at_once_the_first_leave_before_the_last_are_prepared(venue, stage):
+    markets = [stage.on(symbol) for symbol in stage.symbols] * 2
+    orders = [await order_for(venue, each, each.units) for each in markets]
+    stage.server.requests.clear()
+    assert {answer.state for answer in await asyncio.gather(*map(venue.send, orders))} == {"ended"}
+    assert stage.server.requests.index("POST orders") <= 2
+
+
 async def test_it_states_sizes_margin_commission_and_swaps(venue, stage):
     stage.on("USDJPY").instrument.terms = {"commission": {"commission": "5", "unitsTraded": "100000"}}
     stage.on("XAUUSD").instrument.terms = {"commission": {"commission": "0"}, "minimumTradeSize": "2"}

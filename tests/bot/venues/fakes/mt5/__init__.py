@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,7 +154,9 @@ class FakeMt5(FakeVenue):
 
 @contextmanager
 def stage(variant, request):
-    url, state_dir = request.getfixturevalue("broker").url, request.getfixturevalue("tmp_path") / "windows"
+    shares = "broker" not in request.fixturenames and request.path.is_relative_to(Path(__file__).parents[2])
+    url = request.getfixturevalue("shared_broker" if shares else "broker").url
+    state_dir = request.getfixturevalue("tmp_path") / "windows"
     staged = FakeMt5(url, state_dir, hedging=variant == "mt5-hedging")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HABIBOT_BROKER_SECRET", SECRET)

@@ -5,7 +5,9 @@ import threading
 import time
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cache
 
+import httpx
 import pytest
 
 from tests.bot.venues.fakes import FakeVenue
@@ -15,13 +17,15 @@ from tests.bot.venues.fakes.oanda.server import SILENCE, TOKEN, Server
 
 VARIANTS = ["oanda-netting", "oanda-hedging"]
 ORDER = "POST orders|/close$"
+_ssl_context = cache(httpx.create_ssl_context)  # loading the certificates takes longer than most tests
 
 
 @contextmanager
 def stage(variant, request):
     with Server(Account(hedging=variant.endswith("hedging"))) as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HABIBOT_BROKER_TOKEN", TOKEN)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        patch.setattr("httpx._transports.default.create_ssl_context", _ssl_context)
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         try:
             yield FakeOanda(server)
         finally:

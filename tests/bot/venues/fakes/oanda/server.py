@@ -98,7 +98,7 @@ class Server(ThreadingHTTPServer):
                     return refusal(
                         400,
                         "It would violate the FIFO safeguard",
-                        errorCode="SL_ORDER_WOULD_VIOLATE_FIFO_VIOLATION_SAFEGUARD",
+                        errorCode="STOP_LOSS_ORDER_WOULD_VIOLATE_FIFO_VIOLATION_SAFEGUARD",
                     )
                 reply = self._change(trade, action, body)
             case _:
