@@ -18,6 +18,13 @@ class CcxtSettings(Settings):
     """The exchange's name in ccxt. Orders work on `bybit` and `okx`, and bars on any."""
     demo: bool = True
     """Send orders to the exchange's demo trading."""
+    host: str | None = None
+    """The API host of the account's region, such as `eea.okx.com` or `api.bybit.kz`. By default the global one."""
+
+    @field_validator("host")
+    @classmethod
+    def _check_host(cls, host: str | None) -> str | None:
+        return host and host_and_port(host.lower(), "(?:https://)?{host}()/?", "only the host, such as eea.okx.com")[0]
 
 
 class Mt5Settings(MqttSettings):

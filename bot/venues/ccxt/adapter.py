@@ -1,7 +1,8 @@
 """Presents a crypto exchange as a venue: bars from any, and orders on Bybit and OKX."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from decimal import Decimal
 from functools import cache, partial
@@ -12,13 +13,18 @@ from pydantic import ConfigDict, TypeAdapter
 from bot.config.brokers import CcxtSettings
 from bot.errors import UserError
 from bot.venues.ccxt.bybit import Bybit
-from bot.venues.ccxt.candles import CandleReader
-from bot.venues.ccxt.client import CcxtClient, CodedError, RequestError, Row
+from bot.venues.ccxt.candles import SETTLED, CandleReader
+from bot.venues.ccxt.client import CcxtClient, Row
+from bot.venues.ccxt.errors import CodedError, RequestError
+from bot.venues.ccxt.markets import Markets, UnknownSymbolError
 from bot.venues.ccxt.okx import Okx
 from bot.venues.ccxt.perpetuals import CURRENCY, ExpiredError, contract_size, number
+from bot.venues.ccxt.rates import RateLimits
 from bot.venues.venue import (
     Account,
     Deal,
+    DelistedError,
+    History,
     InstrumentSpec,
     OrderReport,
     OrderRequest,
@@ -41,11 +47,12 @@ _FINEST, _UNLIMITED = Decimal("1e-8"), Decimal(10**15)  # where an exchange stat
 @asynccontextmanager
 async def connect(settings: CcxtSettings, owner: str) -> AsyncIterator[Venue]:
     async with AsyncExitStack() as stack:
-        public = CcxtClient(settings.exchange, {})
+        limits = RateLimits(settings.exchange) if settings.exchange in _EXCHANGES else None
+        public = CcxtClient(settings, {}, limits)
         stack.push_async_callback(public.close)
-        trading = _EXCHANGES[settings.exchange](settings.demo, owner) if settings.exchange in _EXCHANGES else None
+        trading = _EXCHANGES[settings.exchange](settings, owner, limits) if limits else None
         if trading:
-            stack.push_async_callback(trading.client.close)
+            stack.push_async_callback(trading.close)
         yield CcxtVenue(public, trading)
 
 
@@ -56,7 +63,7 @@ class CcxtVenue:
 
     def __init__(self, public: CcxtClient, trading: Bybit | Okx | None) -> None:
         self._public, self._trading_if_any = public, trading
-        self._candles = CandleReader(public)
+        self._markets, self._candles = Markets(public), CandleReader(public)
 
     async def account(self) -> Account:
         with _readable():
@@ -65,29 +72,21 @@ class CcxtVenue:
     async def spec(self, symbol: str) -> InstrumentSpec:
         trading = self._trading_if_any
         # A demo's contracts may differ from the real ones.
-        client = trading.client if trading and not trading.missing_secrets else self._public
-        market = await client.market(symbol)
+        market = await self._named(
+            trading.markets if trading and not trading.missing_secrets else self._markets, symbol
+        )
         with _readable():
-            size, amounts = contract_size(market), market["limits"]["amount"]
-            steps = market["precision"] if client.has_steps else {}
-            step = number(steps.get("amount")) * size or _FINEST
-            smallest = number(amounts["min"]) * size or step
-            largest = number(amounts["max"]) * size or _UNLIMITED
-            tick = number(steps.get("price")) or _FINEST
-            min_notional = 0.0
-            if trading and _is_traded(market):
-                largest, min_notional = trading.order_limits(market, largest)
-            return InstrumentSpec(market["symbol"], step, smallest, largest, tick, min_notional)
+            return self._spec(market)
 
     async def instrument(self, symbol: str) -> Instrument:
-        market = await self._public.market(symbol)
+        market = await self._named(self._markets, symbol)
         with _readable():
             tick = number(market["precision"].get("price")) if self._public.has_steps else None
             point = float(f"1e{min(int(tick.normalize().as_tuple().exponent), 0)}") if tick else None
             return of_kind("crypto", market["base"], market["quote"])._replace(point=point)
 
     async def spread(self, symbol: str) -> float:
-        exchange, name = self._public.exchange, (await self._public.market(symbol))["symbol"]
+        exchange, name = self._public.exchange, (await self._markets.named(symbol))["symbol"]
         with _readable():
             ticker = await self._public.call(exchange.fetch_ticker(name))
             if ticker["bid"] and ticker["ask"]:
@@ -97,35 +96,69 @@ class CcxtVenue:
 
     async def require_trading(self, symbol: str) -> None:
         if self._trading_if_any is None:
-            name = (await self._public.market(symbol))["symbol"]
+            name = (await self._markets.named(symbol))["symbol"]
             if not self._public.exchange.feature_value(name, "createOrder", "attachedStopLossTakeProfit"):
                 raise UserError(f"{self._public.name} cannot attach a stop to an order for {name}; {_USE_FOR_ORDERS}")
         market = await self._market(symbol)
+        if await self._trading.markets.has_ended(market):
+            raise self._delisted(symbol)
         if not market["active"]:
             raise UserError(f"{self._public.name} does not trade {market['symbol']} now; choose another symbol")
         with _readable():
             await self._trading.require_trading(market)
 
     async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        with _readable():
-            return await self._candles.bars(symbol, timeframe, start, end)
+        market = await self._named(self._markets, symbol)
+        try:
+            with _readable():
+                bars = await self._candles.bars(market, timeframe, start, end)
+        except RequestError as error:
+            if error.outcome == "refused" and await self._markets.has_ended(market):
+                raise self._delisted(symbol) from None
+            raise
+        is_overdue = start + timeframe + 2 * SETTLED < time.time() < end + timeframe
+        if not len(bars) and is_overdue and await self._markets.has_ended(market):
+            raise self._delisted(symbol)
+        return bars
 
     async def quote(self, symbol: str) -> Quote:
-        with _readable():
-            return _checked(await self._trading.quote(await self._market(symbol)))
+        await self._market(symbol)
+        if quote := (await self.quotes([symbol])).get(symbol):
+            return quote
+        raise VenueError(f"the exchange's price of {symbol} cannot be read")
 
     async def position(self, symbol: str) -> PositionReport:
-        with _readable():
-            return _checked(await self._trading.holding(await self._market(symbol)))
+        return (await self.positions([symbol]))[symbol]
 
     async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        """Return the deals since a cursor, which is a time in milliseconds on the exchange's clock."""
+        return (await self.histories({symbol: cursor}))[symbol]
+
+    async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
+        ids, markets = await self._traded(symbols)
         with _readable():
-            if cursor is None:
-                return [], str(await self._trading.server_time())
-            settled = int(time.time() - _HISTORY_LAG) * 1000
-            deals = await self._trading.deals(await self._market(symbol), int(cursor))
-            return [_checked(deal) for deal in deals], str(max(int(cursor), settled))
+            quotes = await self._trading.quotes(markets) if markets else {}
+            return {symbol: _checked(quotes[name]) for symbol, name in ids.items() if name in quotes}
+
+    async def positions(self, symbols: Sequence[str]) -> dict[str, PositionReport]:
+        ids, markets = await self._traded(symbols)
+        with _readable():
+            held = {name: _checked(each) for name, each in (await self._trading.positions(markets)).items()}
+        return {symbol: held.get(ids.get(symbol, ""), PositionReport(shared=True)) for symbol in symbols}
+
+    async def histories(self, cursors: Mapping[str, str | None]) -> dict[str, History]:
+        """Return the deals since each cursor, which is a time in milliseconds on the exchange's clock."""
+        ids, markets = await self._traded(symbol for symbol, cursor in cursors.items() if cursor is not None)
+        with _readable():
+            now = str(await self._trading.server_time()) if None in cursors.values() else ""
+            histories = {symbol: History([], cursor or now) for symbol, cursor in cursors.items()}
+            since = {symbol: int(histories[symbol].cursor) for symbol in ids}
+            settled, deals = int(time.time() - _HISTORY_LAG) * 1000, defaultdict(list)
+            for name, deal in await self._trading.deals(markets, min(since.values())) if since else ():
+                deals[name].append(_checked(deal))
+        for symbol, first in since.items():
+            later = [deal for deal in deals[ids[symbol]] if round(deal.time * 1000) >= first]
+            histories[symbol] = History(later, str(max(first, settled)))
+        return histories
 
     async def send(self, order: OrderRequest) -> OrderReport:
         try:
@@ -137,20 +170,22 @@ class CcxtVenue:
         except ExpiredError as error:
             return OrderReport("rejected", detail=str(error))
         except CodedError as error:
-            definite = error.code in self._trading.refusal_codes | self._trading.unread_codes
-            return OrderReport("rejected" if definite else "unknown", detail=str(error))
+            return OrderReport("unknown" if error.outcome == "unknown" else "rejected", detail=str(error))
         return OrderReport("accepted")  # the reply holds only ids, so `find` tells the outcome
 
     async def find(self, order: OrderRequest) -> OrderReport:
+        _, markets = await self._traded([order.symbol])
+        if not markets:
+            return OrderReport("unknown", detail=f"{self._public.name} has no perpetual {order.symbol}")
         with _readable():
-            return _checked(await self._trading.find(await self._market(order.symbol), order))
+            return _checked(await self._trading.find(next(iter(markets.values())), order))
 
     async def set_stops(self, symbol: str, stop: Decimal | None, take: Decimal | None) -> str | None:
         try:
             with _readable():
                 await self._trading.set_stops(await self._market(symbol), stop, take)
         except RequestError as error:
-            if error.code in self._trading.refusal_codes:
+            if error.outcome == "refused":
                 return str(error)
             raise
         return None
@@ -164,11 +199,50 @@ class CcxtVenue:
     async def _market(self, symbol: str) -> Row:
         """Return the symbol's market, or raise UserError if it cannot be traded."""
         self._trading.require_secrets()
-        market = await self._trading.client.market(symbol)
+        market = await self._named(self._trading.markets, symbol)
         if not _is_traded(market):
             what = "a spot pair, which cannot be sold short" if market["spot"] else f"not a {CURRENCY} perpetual"
             raise UserError(f"{market['symbol']} is {what}; for orders, use {market['base']}/{CURRENCY}:{CURRENCY}")
         return market
+
+    async def _traded(self, symbols: Iterable[str]) -> tuple[dict[str, str], dict[str, Row]]:
+        """Return the symbols' ids, and their markets by id. One that the account cannot have held is left out."""
+        self._trading.require_secrets()
+        ids, markets = {}, {}
+        for symbol in symbols:
+            listed = await self._trading.markets.find(symbol)
+            if market := (listed if _is_traded(listed) else None) if listed else await self._former(symbol):
+                ids[symbol], markets[market["id"]] = market["id"], market
+        return ids, markets
+
+    async def _named(self, markets: Markets, symbol: str) -> Row:
+        try:
+            return await markets.named(symbol)
+        except UnknownSymbolError:
+            if await self._former(symbol):
+                raise self._delisted(symbol) from None
+            raise
+
+    async def _former(self, symbol: str) -> Row | None:
+        """Return a market that OKX has forgotten, if the account's history knows it."""
+        if isinstance(okx := self._trading_if_any, Okx) and not okx.missing_secrets:
+            with _readable():
+                return await okx.former_market(symbol)
+        return None
+
+    def _delisted(self, symbol: str) -> DelistedError:
+        return DelistedError(f"{self._public.name} has delisted {symbol}")
+
+    def _spec(self, market: Row) -> InstrumentSpec:
+        size, limits = contract_size(market), market["limits"]
+        steps = market["precision"] if self._public.has_steps else {}
+        step = number(steps.get("amount")) * size or _FINEST
+        smallest = number(limits["amount"]["min"]) * size or step
+        largest = number(limits["amount"]["max"]) * size or _UNLIMITED
+        if self._trading_if_any and _is_traded(market):
+            largest = min(largest, self._trading.largest_order(market) or largest)
+        tick = number(steps.get("price")) or _FINEST
+        return InstrumentSpec(market["symbol"], step, smallest, largest, tick, float(number(limits["cost"]["min"])))
 
 
 def _is_traded(market: Row) -> bool:

@@ -12,7 +12,7 @@ from bot.venues.ccxt.client import CcxtClient, Row
 from strategies.market.bars import BAR, Bars
 from strategies.settings import DAY, duration_text
 
-_SETTLED = 60  # seconds after its close at which a candle is final even though no later one has begun
+SETTLED = 60  # seconds after its close at which a candle is final even though no later one has begun
 _USUAL_PAGE = 100
 
 Candle = list[Any]  # opening time in milliseconds, open, high, low, close, volume
@@ -26,8 +26,8 @@ class CandleReader:
             parse = self._exchange.parse_ohlcv
             self._exchange.parse_ohlcv = lambda row, market: [*parse(row, market), row[-1]]
 
-    async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        name, market = self._name(timeframe), await self._client.market(symbol)
+    async def bars(self, market: Row, timeframe: int, start: int, end: int) -> Bars:
+        name = self._name(timeframe)
         most = self._exchange.feature_value(market["symbol"], "fetchOHLCV", "limit") or _USUAL_PAGE
         length, since = timeframe * 1000, max(start, 0) * 1000
         until = min(end, int(time.time()) - timeframe + 1) * 1000
@@ -47,7 +47,7 @@ class CandleReader:
 
     async def _has_passed(self, close: int, now: int) -> bool:
         """Say whether a candle's close lies well in the past. Our clock may be fast, so the exchange's must agree."""
-        settled = close + _SETTLED * 1000
+        settled = close + SETTLED * 1000
         if self._exchange_time < settled <= now < settled + DAY * 1000 and self._exchange.has.get("fetchTime"):
             self._exchange_time = await self._client.call(self._exchange.fetch_time()) or 0
         return settled <= min(now, max(self._exchange_time, now - DAY * 1000))

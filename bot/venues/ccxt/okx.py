@@ -1,14 +1,18 @@
 """Trades through OKX's v5 API, in cross margin and in contracts. A stop is an order, and may outlive a position."""
 
-import asyncio
 import secrets
 import time
+from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any
 
+from bot.config.brokers import CcxtSettings
 from bot.errors import UserError
-from bot.venues.ccxt.client import RequestError, Row
-from bot.venues.ccxt.perpetuals import CURRENCY, PerpetualsExchange, contract_size, make_quote, number
+from bot.venues.ccxt.client import Row
+from bot.venues.ccxt.errors import RequestError
+from bot.venues.ccxt.perpetuals import CURRENCY, ById, PerpetualsExchange, contract_size, number
+from bot.venues.ccxt.rates import RateLimits
 from bot.venues.venue import (
     ZERO,
     Account,
@@ -17,17 +21,16 @@ from bot.venues.venue import (
     OrderReport,
     OrderRequest,
     PositionReport,
-    Quote,
     VenueError,
     decimal_text,
 )
 from strategies.settings import DAY
 
 _ALREADY_GONE = "51400", "51401", "51402"
-_HEDGED = "this OKX account is in hedge mode; switch it to one-way mode"
 _PAGE = 100
 _TRADE = "2"  # the type of a bill for an order; liquidation, deleveraging and delivery have others
-_NO_SUCH_ORDER = "51603"
+_NOT_FOUND = "51603", "51001"  # no such order; no such instrument, once it is delisted
+_SWAPS = {"instType": "SWAP"}
 # Subtypes: of orders, liquidation, delivery, deleveraging and block trades.
 _BUYS = 1, 3, 6, 101, 102, 105, 106, 113, 126, 127, 204, 206, 209
 _SELLS = 2, 4, 5, 100, 103, 104, 107, 112, 125, 128, 205, 207, 208
@@ -35,26 +38,13 @@ _SIDES = dict.fromkeys(_BUYS, 1) | dict.fromkeys(_SELLS, -1)
 
 
 class Okx(PerpetualsExchange):
-    name = "okx"
-    usual_rate = 5
-    rates: ClassVar = {"trade/order": 25, "account/config": 2, "account/bills-archive": 2}
-    refusal_codes = frozenset(
-        {"50014", "51000", "51001", "51006", "51007", "51020", "51121", "51201", "51202", "51203"}  # fields, sizes
-        | {"51046", "51047", "51048", "51049", "51050", "51051", "51052", "51053"}  # attached levels
-        | {"51250", "51261", "51275", "51277", "51278", "51279", "51280"}  # stops
-        | {"51004", "51008", "51010", "51119", "51127", "51131"}  # money and the account
-        | {"51023", "51169", "51170", "51205"}  # nothing to reduce
-        | {"51021", "51022", "51027", "51155"}  # closed
-    )
-    unread_codes = frozenset(
-        {"50011", "50061", "50036", "50037", "50102", "51030"}  # the rate, lateness, funding under way
-        | {"50101", "50105", "50110", "50111", "50113", "50119", "50120"}  # the login
-    )
+    leverages_at_once = 20
 
-    def __init__(self, demo: bool, owner: str) -> None:
-        super().__init__(demo, owner)
-        self.client.exchange.set_sandbox_mode(demo)
+    def __init__(self, settings: CcxtSettings, owner: str, limits: RateLimits) -> None:
+        super().__init__(settings, owner, limits)
+        self.client.exchange.set_sandbox_mode(self.demo)
         self._causes: dict[str, Cause] = {}  # by order, for those that we did not send
+        self._former: dict[str, Row] | None = None
         self._id: str | None = None
 
     def _signed(self, path: str, api: str, method: str, fields: Any, expires: float | None) -> Row:
@@ -63,58 +53,69 @@ class Okx(PerpetualsExchange):
             signed["headers"]["expTime"] = str(int(expires * 1000))
         return signed
 
-    def order_limits(self, market: Row, largest: Decimal) -> tuple[Decimal, float]:
-        return number(market["info"]["maxMktSz"]) * contract_size(market) or largest, 0
+    def largest_order(self, market: Row) -> Decimal:
+        return number(market["info"].get("maxMktSz")) * contract_size(market)
 
     async def server_time(self) -> int:
         return int((await self._get("public/time", {}, "public"))[0]["ts"])
 
     async def account(self) -> Account:
-        self._id = self._id or f"okx {'demo ' * self.demo}{(await self._get('account/config', {}))[0]['uid']}"
+        self._id = self._id or f"okx {'demo ' * self.demo}{(await self._config())['uid']}"
         [balance] = await self._get("account/balance", {"ccy": CURRENCY})
         equity = sum(number(coin["eq"]) for coin in balance["details"])
         # Multi-currency accounts state the margin for the whole account, others for each currency.
-        margin = number(balance["imr"]) or sum(number(coin["imr"]) for coin in balance["details"])
+        margin = number(balance.get("imr")) or sum(number(coin.get("imr")) for coin in balance["details"])
         return Account(self._id, self.demo, CURRENCY, float(equity), float(margin))
 
     async def require_trading(self, market: Row) -> None:
-        [config] = await self._get("account/config", {})
+        config = await self._config()
         if config["acctLv"] not in ("2", "3"):
             raise UserError("this OKX account is in spot or portfolio mode; switch to futures or multi-currency mode")
         if config["posMode"] != "net_mode":
-            raise UserError(_HEDGED)
-        if "trade" not in config["perm"].split(","):
+            raise UserError("this OKX account is in hedge mode; switch it to one-way mode")
+        if "trade" not in config.get("perm", "trade").split(","):
             raise UserError("this OKX key is read-only; make one that may trade")
 
-    async def quote(self, market: Row) -> Quote:
-        [ticker], leverages = await asyncio.gather(
-            self._get("market/ticker", {"instId": market["id"]}, "public"),
-            self._get("account/leverage-info", {"instId": market["id"], "mgnMode": "cross"}),
-        )
-        return make_quote(market, ticker["ts"], ticker["bidPx"], ticker["askPx"], leverages[0]["lever"])
+    async def positions(self, markets: ById) -> dict[str, PositionReport]:
+        """Return the positions and our stops, by id. One in hedge mode cannot be ours."""
+        rows = await self._positions()
+        stops = defaultdict(list)
+        for stop in await self._stops(_SWAPS):  # after the positions, so that a fill between the two has its stop
+            stops[stop["instId"]].append(stop)
+        reports = {}
+        for name in markets.keys() & (rows.keys() | stops.keys()):
+            row, size = rows.get(name, {"pos": 0, "avgPx": 0}), contract_size(markets[name])
+            contracts = number(row["pos"])
+            if (side := row.get("posSide", "net")) == "net":
+                levels = _standing(stops[name], contracts)
+                reports[name] = PositionReport(contracts * size, float(row["avgPx"]), *levels, shared=True)
+            else:
+                reports[name] = PositionReport(shared=True, opposing_units=contracts * size * (-1) ** (side == "short"))
+        return reports
 
-    async def holding(self, market: Row) -> PositionReport:
-        (contracts, price), stops = await asyncio.gather(self._position(market), self._stops(market))
-        levels = {(number(each["slTriggerPx"]) or None, number(each["tpTriggerPx"]) or None) for each in stops}
-        # Stops that differ, as one left from an earlier position does, count as none, so that they get replaced.
-        sound = len(levels) == 1 and all(_closes(each, contracts) for each in stops)
-        covered = sound and sum(number(each["sz"]) for each in stops) >= abs(contracts)
-        stop, take = levels.pop() if covered or (stops and not contracts) else (None, None)
-        return PositionReport(contracts * contract_size(market), price, stop, take, shared=True)
-
-    async def deals(self, market: Row, since: int) -> list[Deal]:
-        """Read the bills, which are the one history that holds fills, liquidations and funding."""
+    async def deals(self, markets: ById, since: int) -> list[tuple[str, Deal]]:
+        """Read the bills, which are the one history that holds fills, liquidations, delistings and funding."""
         recent = since / 1000 > time.time() - 6 * DAY  # the quicker list holds a week, the archive three months
-        path = "account/bills" if recent else "account/bills-archive"
-        query = {"instType": "SWAP", "instId": market["id"], "begin": since, "limit": _PAGE}
-        bills: list[Row] = []
-        while True:
-            page = await self._get(path, query)
-            bills += page
-            if len(page) < _PAGE:
-                break
-            query["after"] = page[-1]["billId"]
-        return [await self._deal(market, bill) for bill in reversed(bills) if bill["mgnMode"] != "isolated"]
+        # Without an end, OKX gives the bills nearest the beginning, and no later ones on any page.
+        span = {"begin": since, "end": max(since, int(time.time() * 1000)) + 60_000}
+        rows = await self._pages("account/bills" if recent else "account/bills-archive", _SWAPS | span, "billId")
+        bills = [row for row in reversed(rows) if row.get("instId") in markets and row.get("mgnMode") != "isolated"]
+        return [(bill["instId"], await self._deal(markets[bill["instId"]], bill)) for bill in bills]
+
+    async def former_market(self, symbol: str) -> Row | None:
+        """Rebuild enough of a delisted market to read its bills, if the account held it in the last three months.
+
+        OKX forgets its contract size, but a closed position's profit shows it.
+        """
+        if self._former is None:
+            former = {}
+            for row in await self._pages("account/positions-history", _SWAPS, "uTime"):
+                move = number(row["closeAvgPx"]) - number(row["openAvgPx"])
+                if (gain := move * number(row["closeTotalPos"])) and number(row["pnl"]):
+                    size = Decimal(f"{abs(number(row['pnl']) / gain):.1g}")
+                    former[row["instId"]] = {"id": row["instId"], "contractSize": size, "linear": True, "active": False}
+            self._former = former
+        return self._former.get(symbol.replace(f"/{CURRENCY}:{CURRENCY}", f"-{CURRENCY}-SWAP"))
 
     async def send(self, market: Row, order: OrderRequest) -> None:
         fields = _trade(market, order.units / contract_size(market))
@@ -122,7 +123,7 @@ class Okx(PerpetualsExchange):
         # All or nothing, since OKX promises the attached stop only on a complete fill.
         limit = order.limit_price
         fields |= {"ordType": "fok", "px": decimal_text(limit)} if limit else {"ordType": "market"}
-        if order.stop:
+        if order.stop:  # it covers this order only, and the stops of earlier ones stay
             fields["attachAlgoOrds"] = [{"attachAlgoClOrdId": f"{order.id}s"} | _levels(order.stop, order.take)]
         await self.call("POST", "trade/order", fields, expires=order.expires)
 
@@ -133,12 +134,25 @@ class Okx(PerpetualsExchange):
         if row["state"] not in ("filled", "canceled", "mmp_canceled"):
             return OrderReport("accepted")
         filled = (number(row["accFillSz"]) * contract_size(market)).copy_sign(order.units)
+        if filled and order.stop:
+            with suppress(VenueError):  # the stops stand as they are, and `positions` shows that they differ
+                await self._extend_stop(market, order)
         return OrderReport("ended", filled, row.get("cancelSourceReason") or "")
 
     async def set_stops(self, market: Row, stop: Decimal | None, take: Decimal | None) -> None:
+        await self._replace(market, await self._stops({"instId": market["id"]}), stop, take)
+
+    async def _extend_stop(self, market: Row, add: OrderRequest) -> None:
+        """Make an add's levels those of the whole position, unless they have been replaced since."""
+        stops = await self._stops({"instId": market["id"]})
+        if len(stops) > 1 and any(each["algoClOrdId"] == f"{add.id}s" for each in stops):
+            await self._replace(market, stops, add.stop, add.take)
+
+    async def _replace(self, market: Row, old: list[Row], stop: Decimal | None, take: Decimal | None) -> None:
         """Place the new stop, then cancel the old. OKX takes many with a size, but only one with `closeFraction`."""
-        (contracts, _), old = await asyncio.gather(self._position(market), self._stops(market))
-        if stop and contracts:
+        row = (await self._positions()).get(market["id"]) if stop else None
+        if stop and row and row.get("posSide", "net") == "net":
+            contracts = number(row["pos"])
             fields = _trade(market, -contracts) | _levels(stop, take) | {"reduceOnly": True, "cxlOnClosePos": True}
             fields |= {"ordType": "oco" if take else "conditional", "algoClOrdId": self.owner + secrets.token_hex(8)}
             await self.call("POST", "trade/order-algo", fields)
@@ -149,36 +163,60 @@ class Okx(PerpetualsExchange):
                 if error.code not in _ALREADY_GONE:
                     raise VenueError(f"an old stop still stands: {error}") from None
 
+    async def _tickers(self, markets: ById) -> dict[str, tuple[Any, ...]]:
+        if len(markets) == 1:
+            rows = [await self._look_up("market/ticker", {"instId": next(iter(markets))}, "public") or {}]
+        else:
+            rows = await self._get("market/tickers", _SWAPS, "public")
+        now, prices = time.time() * 1000, ("bidPx", "askPx", "last")
+        return {row.get("instId", ""): (row.get("ts") or now, *map(row.get, prices)) for row in rows}
+
+    async def _read_leverages(self, names: list[str]) -> dict[str, str | None]:
+        rows = await self._get("account/leverage-info", {"instId": ",".join(names), "mgnMode": "cross"})
+        return {row["instId"]: row.get("lever") for row in rows}
+
+    async def _config(self) -> Row:
+        config: Row = (await self._account_settings("account/config"))["data"][0]
+        return config
+
     async def _get(self, path: str, query: Row, api: str = "private") -> list[Row]:
         rows: list[Row] = (await self.call("GET", path, query, api))["data"]
         return rows
 
-    async def _position(self, market: Row) -> tuple[Decimal, float]:
-        """Return the cross position's contracts and price. An isolated position is another one, and the user's."""
-        for row in await self._get("account/positions", {"instId": market["id"]}):
-            if row["mgnMode"] == "cross" and number(row["pos"]):
-                if row["posSide"] != "net":
-                    raise UserError(_HEDGED)
-                return number(row["pos"]), float(row["avgPx"])
-        return ZERO, 0
+    async def _pages(self, path: str, query: Row, key: str) -> list[Row]:
+        """Return the rows of every page, newest first. `key` is the field that OKX pages by."""
+        rows = page = await self._get(path, query | {"limit": _PAGE})
+        while len(page) == _PAGE:
+            page = await self._get(path, query | {"limit": _PAGE, "after": page[-1][key]})
+            rows = rows + page
+        return rows
 
-    async def _stops(self, market: Row) -> list[Row]:
-        rows = await self._get("trade/orders-algo-pending", {"instId": market["id"], "ordType": "conditional,oco"})
-        return [row for row in rows if row["algoClOrdId"].startswith(self.owner)]
+    async def _positions(self) -> dict[str, Row]:
+        """Return the open cross positions, by id. An isolated position is another one, and the user's."""
+        rows = await self._get("account/positions", _SWAPS)
+        return {row["instId"]: row for row in rows if row["mgnMode"] == "cross" and number(row["pos"])}
+
+    async def _stops(self, query: Row) -> list[Row]:
+        rows = await self._pages("trade/orders-algo-pending", query | {"ordType": "conditional,oco"}, "algoId")
+        return [row for row in rows if self._is_ours(row.get("algoClOrdId"))]
+
+    def _is_ours(self, client_id: str | None) -> bool:
+        return (client_id or "").startswith(self.owner)
 
     async def _deal(self, market: Row, bill: Row) -> Deal:
-        when, price = int(bill["ts"]) / 1000, float(number(bill["px"]))
+        when, price = int(bill["ts"]) / 1000, float(number(bill.get("px")))
         if (side := _SIDES.get(int(bill["subType"]))) is None:  # funding, or a penalty
             return Deal(bill["billId"], when, ZERO, price, -float(bill["balChg"]), "swap")
         units = side * number(bill["sz"]) * contract_size(market)
         cause = await self._cause(bill)
         order = bill["clOrdId"] if cause == "order" else None
-        return Deal(bill["billId"], when, units, price, -float(number(bill["fee"])), cause, order, float(bill["pnl"]))
+        profit = float(bill["pnl"]) if bill.get("pnl") else None
+        return Deal(bill["billId"], when, units, float(bill["px"]), -float(number(bill["fee"])), cause, order, profit)
 
     async def _cause(self, bill: Row) -> Cause:
         if bill["type"] != _TRADE:
             return "liquidation"
-        if bill["clOrdId"].startswith(self.owner):
+        if self._is_ours(bill.get("clOrdId")):
             return "order"
         if bill["ordId"] not in self._causes:
             self._causes[bill["ordId"]] = await self._origin(bill)
@@ -187,18 +225,29 @@ class Okx(PerpetualsExchange):
     async def _origin(self, bill: Row) -> Cause:
         """Look up what triggered a bill's order, which the bill does not say."""
         order = await self._look_up("trade/order", {"instId": bill["instId"], "ordId": bill["ordId"]})
-        if order is None or not order["algoClOrdId"].startswith(self.owner):
+        if order is None or not self._is_ours(order.get("algoClOrdId")):
             return "manual"
         trigger = await self._look_up("trade/order-algo", {"algoId": order["algoId"]})
-        return "take" if trigger and trigger["actualSide"] == "tp" else "stop"
+        return "take" if trigger and trigger.get("actualSide") == "tp" else "stop"
 
-    async def _look_up(self, path: str, query: Row) -> Row | None:
+    async def _look_up(self, path: str, query: Row, api: str = "private") -> Row | None:
         try:
-            return (await self._get(path, query))[0]
+            return (await self._get(path, query, api))[0]
         except RequestError as error:
-            if error.code == _NO_SUCH_ORDER:
+            if error.code in _NOT_FOUND:
                 return None
             raise
+
+
+def _standing(stops: list[Row], contracts: Decimal) -> tuple[Decimal | None, Decimal | None]:
+    """Return the levels that our stops give the whole position, or with no position those left behind.
+
+    Stops that differ count as none, so that one replaces them. They stand until then.
+    """
+    levels = {(number(each.get("slTriggerPx")) or None, number(each.get("tpTriggerPx")) or None) for each in stops}
+    sound = len(levels) == 1 and all(_closes(each, contracts) for each in stops)
+    covered = sound and sum(number(each["sz"]) for each in stops) >= abs(contracts)
+    return levels.pop() if covered or (stops and not contracts) else (None, None)
 
 
 def _closes(stop: Row, contracts: Decimal) -> bool:

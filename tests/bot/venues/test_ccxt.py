@@ -37,7 +37,6 @@ def clock(monkeypatch):
     """Stops the time, half an hour into a bar, and gives a way to move it."""
     now = [time.time() // HOUR * HOUR + 1800]
     monkeypatch.setattr(time, "time", lambda: now[0])
-    monkeypatch.setattr(time, "time_ns", lambda: int(now[0]) * 10**9)
     return lambda seconds: now.append(now.pop() + seconds)
 
 
@@ -73,7 +72,7 @@ async def test_opening_asks_nothing_and_bars_need_no_key(stage, monkeypatch):
         monkeypatch.delenv(name)
     stage.add_bars(HOUR, bars := hours(10))
     async with stage.connect() as venue:
-        assert stage.requests == []
+        assert stage.log == []
         assert (await venue.spec(stage.symbol)).tick == Decimal("0.1")
         found = await venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time()))
         assert found["volume"].tolist() == [100] * 9  # coins, not contracts
@@ -122,11 +121,12 @@ async def test_only_usdt_perpetuals_are_traded(venue, stage, symbol, reason):
 @pytest.mark.parametrize(
     ("setting", "fix"), [("hedged", "one-way"), ("portfolio_margin", "portfolio"), ("read_only", "read-only")]
 )
-async def test_an_account_that_cannot_trade_so_is_refused(stage, setting, fix):
+async def test_an_account_that_cannot_trade_so_is_refused(stage, clock, setting, fix):
     stage.demo = stage.keys["demo"] = False
     async with stage.connect() as venue:
         await venue.require_trading(stage.symbol)
         setattr(stage, setting, True)
+        clock(61)
         with pytest.raises(UserError, match=fix):
             await venue.require_trading(stage.symbol)
 
@@ -166,16 +166,16 @@ async def test_a_reply_that_quotes_the_request_is_not_repeated(venue, stage):
 @pytest.mark.parametrize(
     ("stage", "code", "state"),
     [("bybit", code, "unknown") for code in (10000, 10016, 110072, 999_999)]
-    + [("okx", code, "unknown") for code in ("50001", "50004", "50013", "51016", "51149")]
+    + [("okx", code, "unknown") for code in ("50001", "50004", "51016", "51149")]
     + [("bybit", 10006, "rejected"), ("okx", "50011", "rejected")],
     indirect=["stage"],
 )
 async def test_only_listed_codes_are_rejections_and_nothing_is_sent_twice(venue, stage, code, state):
     order = await order_for(venue, stage, stage.units)
-    stage.canned[stage.order_path] = stage.refusal(stage.requests[-1]._replace(method="POST"), code, "some words")
+    stage.canned[stage.order_path] = stage.refusal(stage.log[-1]._replace(method="POST"), code, "some words")
     answer = await venue.send(order)
     assert (answer.state, str(code) in answer.detail) == (state, True)
-    assert [request.method for request in stage.requests].count("POST") == 1
+    assert [request.method for request in stage.log].count("POST") == 1
 
 
 async def test_a_reply_that_makes_no_sense_is_a_passing_fault(venue, stage):
@@ -202,7 +202,6 @@ def garble(stage, monkeypatch, field, value):
     ("call", "on_bybit", "on_okx", "value"),
     [
         ("account", "equity", "eq", "NaN"),
-        ("quote", "ask1Price", "askPx", "Infinity"),
         ("position", "avgPrice", "avgPx", "NaN"),
         ("deals", "execFee", "fee", "NaN"),
         ("deals", "execId", "billId", None),
@@ -250,10 +249,10 @@ async def test_neither_a_backfill_nor_queries_hold_up_an_order():
             work = [venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time())) for _ in range(5)]
             queued = [asyncio.create_task(each) for each in work + [venue.position(stage.symbol) for _ in range(30)]]
             await asyncio.sleep(0.01)
-            before = len(stage.requests)
+            before = len(stage.log)
             await venue.send(order)
-            assert stage.requests[before].method == "POST"
-            assert 0 < sum("positions" in request.path for request in stage.requests) <= 10  # its limit for 2 seconds
+            assert stage.log[before].method == "POST"
+            assert 0 < sum("positions" in request.path for request in stage.log) <= 10  # its limit for 2 seconds
             for task in queued:
                 task.cancel()
             await asyncio.wait(queued)
@@ -337,7 +336,7 @@ async def test_a_busy_exchange_has_not_refused_the_stop(venue, stage):
     path, code = {"bybit": ("/v5/position/trading-stop", 10006), "okx": ("/api/v5/trade/order-algo", "50011")}[
         stage.name
     ]
-    stage.canned[path] = stage.refusal(stage.requests[-1], code, "Too many requests")
+    stage.canned[path] = stage.refusal(stage.log[-1], code, "Too many requests")
     with pytest.raises(VenueError, match="Too many"):
         await venue.set_stops(stage.symbol, order.stop + 1, None)
     assert (await venue.position(stage.symbol)).stop == order.stop
@@ -349,9 +348,9 @@ async def test_a_stop_left_behind_is_shown_and_is_not_taken_for_the_next_positio
     first, _ = await trade(venue, stage, stage.units, stop=Decimal(59_900))
     await trade(venue, stage, -stage.units, reduce_only=True)
     assert (await venue.position(stage.symbol))[::2][:2] == (0, first.stop)
-    second, _ = await trade(venue, stage, side * stage.units)
+    await venue.send(second := await order_for(venue, stage, side * stage.units))
     assert (await venue.position(stage.symbol)).stop is None
-    await venue.set_stops(stage.symbol, second.stop, None)
+    await venue.find(second)
     assert ((await venue.position(stage.symbol)).stop, stage.resting) == (second.stop, 1)
 
 

@@ -17,21 +17,28 @@ from tests.bot.venues.fakes.ccxt_venues.book import (
 )
 
 
-def instrument(symbol, quote, kind=None, settle=None):
+def instrument(symbol, quote, kind=None, settle=None, base="BTC"):
     sizes = {"minOrderQty": "0.001", "maxOrderQty": "1190", "qtyStep": "0.001", "basePrecision": "0.000001"}
     sizes |= {"maxMktOrderQty": "119", "minNotionalValue": "5"} if kind else {}
-    row = {"symbol": symbol, "baseCoin": "BTC", "quoteCoin": quote, "status": "Trading", "lotSizeFilter": sizes}
+    row = {"symbol": symbol, "baseCoin": base, "quoteCoin": quote, "status": "Trading", "lotSizeFilter": sizes}
     return row | {"priceFilter": {"tickSize": "0.10"}} | ({"contractType": kind, "settleCoin": settle} if kind else {})
 
 
 INSTRUMENTS = {
     "spot": [instrument("BTCUSDT", "USDT")],
-    "linear": [
-        instrument("BTCUSDT", "USDT", "LinearPerpetual", "USDT"),
-        instrument("BTCPERP", "USDC", "LinearPerpetual", "USDC"),
-    ],
+    "linear": [instrument("BTCPERP", "USDC", "LinearPerpetual", "USDC")],
     "inverse": [instrument("BTCUSD", "USD", "InversePerpetual", "BTC")],
 }
+HOSTS = "api.bybit.com", "api-demo.bybit.com"
+INTERVALS = {"D": 86_400, "W": 7 * 86_400}
+PER_SECOND = {"/v5/order/create": 10, "/v5/position/trading-stop": 10, "/v5/user/query-api": 10}  # the others take 50
+
+
+def page(rows, fields, usual, most):
+    first, limit = int(fields.get("cursor", "0:").partition(":")[0]), int(fields.get("limit", usual))
+    assert limit <= most
+    rows = rows[first : first + limit]
+    return {"list": rows, "nextPageCursor": f"{first + limit}%3A0" if len(rows) == limit else ""}  # it comes encoded
 
 
 class Bybit(Book):
@@ -40,16 +47,29 @@ class Bybit(Book):
     stop = take = None
     restarted = False  # it has lost its recent orders, and only the history has them
 
+    hosts = HOSTS
+
+    @property
+    def id(self):
+        return f"{self.base}USDT"
+
+    @property
+    def uncovered(self):
+        return Decimal(0) if self.stop else abs(self.net)
+
     @property
     def resting(self):
         return bool(self.stop) + bool(self.take)
 
     def charge_swap(self, fee):
-        self.equity -= Decimal(str(fee))
+        self.main.equity -= Decimal(str(fee))
         self.record(self.net, self.price, fee, 0, execType="Funding")
 
     def liquidate(self):
         self.fill(-self.net, execType="BustTrade", createType="CreateByTakeOver_PassThrough")
+
+    def deliver(self):
+        self.fill(-self.net, execType="Delivery", createType="CreateByDelivery")
 
     def trigger(self):
         if level := self.reached(self.net, self.stop, self.take):
@@ -60,29 +80,41 @@ class Bybit(Book):
         self.stop = self.take = None
 
     def record(self, units, price, fee, profit, **fields):
-        row = {"execId": self.new_id(), "execTime": str(self.now), "seq": len(self.history), "execType": "Trade"}
+        row = {"execId": self.new_id(), "execTime": str(self.now), "seq": len(self.main.history)}
+        row |= {"symbol": self.id, "execType": "Trade"}
         row |= {"side": "Buy" if units > 0 else "Sell", "execQty": str(abs(units)), "execPrice": str(price)}
         row |= {"execFee": str(fee), "feeCurrency": "", "feeRate": str(FEE), "execValue": str(abs(units) * price)}
-        self.history.append(
+        self.main.history.append(
             row | {"orderLinkId": "", "stopOrderType": "UNKNOWN", "createType": "CreateByUser"} | fields
         )
 
     def refusal(self, request, code, words):
         return {"retCode": code, "retMsg": words, "result": {}, "retExtInfo": {}, "time": self.now}
 
+    def over_the_limit(self, request):
+        if self.exceeds("address", 600, 5):
+            return 403, "access too frequent"
+        if "/market/" not in request.path and self.exceeds(request.path, PER_SECOND.get(request.path, 50), 1):
+            return self.refusal(request, 10006, "Too many visits!")
+        return None
+
+    def market(self, request, or_ended=False):
+        assert request.fields["category"] == "linear"
+        if (market := self.markets[request.fields["symbol"]]).ended and not or_ended:
+            raise RefusalError(*((110074, "This contract is not live") if request.body else (10001, "symbol invalid")))
+        return market
+
     def answer(self, request):
-        assert request.host in ("api.bybit.com", "api-demo.bybit.com")
+        assert request.host in self.hosts
         if request.path.startswith("/v5/market/"):
             assert "X-BAPI-API-KEY" not in request.headers
         else:
             self.check_login(request)
-        if request.path != "/v5/market/instruments-info" and "symbol" in request.fields:
-            assert request.fields["symbol"] == "BTCUSDT"
-            assert request.fields["category"] == "linear"
         handler = {
             ("GET", "/v5/market/time"): lambda _: {"timeSecond": str(self.now // 1000)},
             ("GET", "/v5/market/instruments-info"): self.instruments,
             ("GET", "/v5/market/kline"): self.kline,
+            ("GET", "/v5/market/funding/history"): self.funding_history,
             ("GET", "/v5/market/tickers"): self.tickers,
             ("GET", "/v5/user/query-api"): self.key,
             ("GET", "/v5/account/wallet-balance"): self.wallet,
@@ -91,7 +123,7 @@ class Bybit(Book):
             ("GET", "/v5/order/realtime"): self.find,
             ("GET", "/v5/order/history"): self.find,
             ("POST", "/v5/order/create"): self.take_order,
-            ("POST", "/v5/position/trading-stop"): self.trading_stop,
+            ("POST", "/v5/position/trading-stop"): lambda request: self.market(request).trading_stop(request),
         }[request.method, request.path]
         return {"retCode": 0, "retMsg": "OK", "result": handler(request), "retExtInfo": {}, "time": self.now}
 
@@ -106,19 +138,40 @@ class Bybit(Book):
             raise RefusalError(10002, "invalid request, please check your server timestamp or recv_window param")
 
     def instruments(self, request):
-        category = request.fields["category"]
-        return {"category": category, "list": [] if "status" in request.fields else INSTRUMENTS[category]}
+        """Only those that are trading, unless another status is asked for."""
+        category, rows = request.fields["category"], INSTRUMENTS[request.fields["category"]]
+        for market in self.markets.values() if category == "linear" else ():
+            row = instrument(market.id, "USDT", "LinearPerpetual", "USDT", market.base)
+            state = {"status": "Closed" if market.ended else "Trading", "deliveryTime": str(market.ended or 0)}
+            rows = [*rows, row | state | {"fundingInterval": 480}]
+        rows = [row for row in rows if row["status"] == request.fields.get("status", "Trading")]
+        return {"category": category} | page(rows, request.fields, 500, 1000)
 
     def kline(self, request):
         only(request.fields, "category symbol interval start limit")
-        assert request.host == "api.bybit.com"
-        start, limit = int(request.fields["start"]), int(request.fields["limit"])
+        assert "demo" not in request.host
+        start, limit, interval = int(request.fields["start"]), int(request.fields["limit"]), request.fields["interval"]
         assert 1 <= limit <= 1000
-        candles = self.candles.get(int(request.fields["interval"]) * 60, {})
-        return {"list": [[str(time), *row, "0"] for time, row in candles.items() if time >= start][:limit][::-1]}
+        candles = self.market(request, or_ended=True).begun(INTERVALS.get(interval) or int(interval) * 60)
+        return {"list": [[str(time), *row, "0"] for time, row in candles if time >= start][:limit][::-1]}
+
+    def funding_history(self, request):
+        """The newest of those between the two times. A start without an end is an error."""
+        only(request.fields, "category symbol startTime endTime limit")
+        start, end, limit = (int(request.fields[name]) for name in ("startTime", "endTime", "limit"))
+        assert 1 <= limit <= 200
+        market = self.market(request, or_ended=True)
+        rates = [(when, rate) for when, rate in market.published_rates() if start <= when <= end][:limit]
+        rows = [{"fundingRate": str(rate), "fundingRateTimestamp": str(when)} for when, rate in rates]
+        return {"category": "linear", "list": [row | {"symbol": market.id} for row in rows]}
 
     def tickers(self, request):
-        return {"list": [{"symbol": "BTCUSDT", "bid1Price": str(self.bid), "ask1Price": str(self.ask)}]}
+        only(request.fields, "category", "symbol")
+        rows = []
+        for each in [self.market(request)] if "symbol" in request.fields else self.listed:
+            bid, ask = (str(each.bid), str(each.ask)) if each.is_open else ("", "")
+            rows.append({"symbol": each.id, "bid1Price": bid, "ask1Price": ask, "lastPrice": str(each.bid)})
+        return {"category": "linear", "list": rows}
 
     def key(self, request):
         assert not self.demo
@@ -130,20 +183,26 @@ class Bybit(Book):
         return {"list": [{"accountType": "UNIFIED", "totalEquity": "99980", "coin": [coin]}]}
 
     def positions(self, request):
-        only(request.fields, "category symbol")
-        row = {"side": "Buy" if self.net > 0 else "Sell" if self.net else "", "size": str(abs(self.net))}
-        row |= {"avgPrice": str(self.price), "leverage": "" if self.portfolio_margin else str(LEVERAGE)}
-        row |= {"stopLoss": str(self.stop or ""), "takeProfit": str(self.take or "0.00")}
-        return {"list": [row | {"positionIdx": index} for index in ((1, 2) if self.hedged else (0,))]}
+        """A symbol's row comes even without a position; the account's rows are only those with one."""
+        if "symbol" in request.fields:
+            only(request.fields, "category symbol")
+            markets = [self.market(request)]
+        else:
+            only(request.fields, "category settleCoin", "limit cursor")
+            markets = [each for each in self.markets.values() if each.net]
+        rows = []
+        for each in markets:
+            row = {"side": "Buy" if each.net > 0 else "Sell" if each.net else "", "size": str(abs(each.net))}
+            row |= {"avgPrice": str(each.price), "leverage": "" if self.portfolio_margin else str(LEVERAGE)}
+            row |= {"symbol": each.id, "stopLoss": str(each.stop or ""), "takeProfit": str(each.take or "0.00")}
+            rows += [row | {"positionIdx": index} for index in ((1, 2) if self.hedged else (0,))]
+        return page(rows, request.fields, 20, 200)
 
     def executions(self, request):
-        only(request.fields, "category symbol startTime", "limit cursor")
-        start, limit = int(request.fields["startTime"]), int(request.fields.get("limit", 50))
-        assert limit <= 100
-        first = int(request.fields.get("cursor", "0:").partition(":")[0])
+        only(request.fields, "category startTime", "limit cursor")
+        start = int(request.fields["startTime"])
         rows = [row for row in reversed(self.history) if start <= int(row["execTime"]) <= start + 7 * DAY]
-        page = rows[first : first + limit]
-        return {"list": page, "nextPageCursor": f"{first + limit}%3A0" if page else ""}  # it comes encoded
+        return page(rows, request.fields, 50, 100)
 
     def find(self, request):
         only(request.fields, "category symbol orderLinkId", "startTime endTime")
@@ -168,15 +227,17 @@ class Bybit(Book):
         limit = multiple(fields["price"], TICK) if fields["orderType"] == "Limit" else None
         stop, take = (multiple(fields.get(name, "0"), TICK) for name in ("stopLoss", "takeProfit"))
         assert reduce_only is False or (reduce_only is True and not stop and not take)
-        if link in self.placed:
+        if not self.is_open:
+            raise RefusalError(110066, "Trading is currently not allowed.")
+        if link in self.main.placed:
             raise RefusalError(110072, "OrderLinkedID is duplicate")
         if reduce_only and self.net * side >= 0:
             raise RefusalError(110017, "current position is zero, cannot fix reduce-only order qty")
         self.check_levels(side, stop, take)
         if filled := self.fillable(units * share, limit, reduce_only):
             self.fill(filled, orderLinkId=link)
-            self.stop, self.take = stop or self.stop, take or self.take
-        self.placed[link] = {
+            self.stop, self.take = stop or self.stop, take or self.take  # an add's levels are the whole position's
+        self.main.placed[link] = {
             "side": fields["side"],
             "cumExecQty": str(abs(filled)),
             "orderStatus": "Filled" if filled == units else "Cancelled",
