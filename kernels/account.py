@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernels import tracking
 from kernels.arrays import Floats, Records
 from kernels.fills import (
     NONE,
@@ -24,6 +25,8 @@ from kernels.fills import (
 from kernels.jit import cpu_kernel, device_function
 from kernels.records import END, FILL, SIGNAL, TRADE
 
+whole_steps = device_function(tracking.whole_steps)
+
 
 class DefaultSize(NamedTuple):
     """Says how to scale targets so that a full position is worth the capital when it opens."""
@@ -32,13 +35,6 @@ class DefaultSize(NamedTuple):
     capital: float
     lot_step: float
     conversions: Floats  # at each close
-
-
-@device_function
-def whole_steps(steps: float, lot_step: float) -> float:
-    """Return this many steps in lots, so that 29 steps of 0.01 are the float that 0.29 is."""
-    per_lot = np.rint(1 / lot_step)
-    return float(steps / per_lot if abs(per_lot * lot_step - 1) < 1e-9 else steps * lot_step)
 
 
 @device_function

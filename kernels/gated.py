@@ -6,21 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels import limits
-from kernels.account import whole_steps
+from kernels import limits, tracking
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.fills import NONE, BarTerms, Rates, position_of, target_of, trade_bar, unrealised_profit
 from kernels.jit import cpu_kernel, device_function
 from kernels.limits import BLACKOUT, DRAWDOWN, ENTRIES, EXPOSURE, JUMP, NO_LIMIT, SMALLEST_ORDER, Losses
 from kernels.records import SIGNAL
+from kernels.tracking import OrderSizes, Rules
 
 for _rule in (
     *(limits.compounded, limits.price_bound, limits.is_jump, limits.size_at_stop),
-    *(limits.share_that_fits, limits.is_too_small, limits.reaches, limits.watch_losses),
+    *(limits.share_that_fits, limits.lots_that_fit, limits.is_too_small, limits.reaches, limits.watch_losses),
+    *(tracking.whole_steps, tracking.rounded, tracking.is_entry, tracking.takes_new_ratio, tracking.grown),
+    *(tracking.allowed_size, tracking.size_to_hold, tracking.size_in_room, tracking.stop_distance, tracking.recentred),
 ):
     device_function(_rule)
 
-_BAND = 0.1  # of a target: while the virtual position stays, no order closes a smaller gap
 _DUST = 1e-4  # of the equity: a target so small is not missed
 
 
@@ -48,23 +49,6 @@ BOOK = _record(
 ACCOUNT = _record(i8="day entries", f8="day_start last peak halt_ends")
 BOUND = _record(i8="times first last", f8="cut peak")
 """The steps on which a limit bound, with the first and the last; the sum of the shares cut; the most that it met."""
-
-
-class Rules(NamedTuple):
-    capital: float
-    timeframe: int
-    silence: int  # seconds without a bar, after which a symbol's position no longer counts
-    compounds: bool
-    is_sized: bool  # its lots are a share of the present equity, and not of that at the entry
-    tracks: bool  # it closes any gap to its targets; otherwise each virtual entry gets one order
-    per_trade: float
-    max_trade_loss: float
-    max_exposure: float
-    max_margin: float
-    max_daily_loss: float
-    max_drawdown: float
-    max_slippage: float
-    max_jump: float
 
 
 class Books(NamedTuple):
@@ -96,12 +80,6 @@ def _share(part: float, whole: float) -> float:
 
 
 @device_function
-def _rounded(lots: float, step: float, down: bool) -> float:
-    """Round a size that is not negative to whole steps."""
-    return whole_steps(np.floor(lots / step * (1 + 1e-12) + (0 if down else 0.5)), step) if step else lots
-
-
-@device_function
 def _fill(book: np.void, kept: np.void, order: np.void, bar: np.void, r: Floats) -> None:
     prices = bar["time"], bar["open"], bar["high"], bar["low"], bar["close"]
     terms = bar["spread"], bar["nights"], bar["conversion"], bar["allowed"], bar["funding"], book["slippage"]
@@ -122,26 +100,26 @@ def _want(
     """Work out the lots that a symbol wants at its close, before the limits on all of them."""
     before, step = bar["held"], book["lot_step"]
     virtual = before if bar["keep"] else bar["lots"]
-    if not bar["keep"]:
+    if rules.is_sized:
+        book["stop"] = tracking.stop_distance(bar["atr"], bar["close"], rules)
+    elif not bar["keep"]:
         book["stop"], book["take"] = bar["stop"], bar["take"]
     if book["stopped"] * before <= 0 or book["stopped"] * virtual <= 0:
         book["stopped"] = 0.0
     book["moved"] = virtual != before
-    book["enters"] |= virtual * before <= 0 or abs(virtual) > abs(before)
+    book["enters"] |= tracking.is_entry(before, virtual)
     side, size = math.copysign(1.0, virtual), abs(virtual)
     price = bar["close"] + bar["spread"] * (side > 0)
     bound = limits.price_bound(bar["close"], bar["spread"], side, rules.max_slippage, bar["atr"])
     book["value"] = max(price, bound) * bar["close_conversion"]
     if is_shut or book["must_close"] or book["stopped"] or not virtual:
         book["ratio"], book["enters"], book["must_close"] = 0.0, False, False
-    elif book["enters"] or rules.is_sized or (rules.tracks and not held):
-        if rules.compounds:
-            size = limits.compounded(size, rules.capital, profit, 0.0 if rules.is_sized else step)
-        equity = rules.capital + profit
+    elif tracking.takes_new_ratio(book["enters"], held, rules):
+        size, equity = tracking.grown(size, profit, step, rules), rules.capital + profit
         loss = (abs(bound - price) + book["stop"]) * bar["close_conversion"] if book["stop"] else 0.0
-        allowed, limit = limits.size_at_stop(size, loss, equity, rules.per_trade, rules.max_trade_loss)
+        allowed, limit = tracking.allowed_size(size, loss, equity, step, rules)
         _note(bounds, limit, bar["step"], 1 - _share(allowed, size), _share(size * loss, equity))
-        book["ratio"] = (allowed if rules.is_sized else _rounded(allowed, step, True)) / abs(virtual)
+        book["ratio"] = allowed / abs(virtual)
     book["wanted"] = virtual * book["ratio"]
 
 
@@ -153,21 +131,9 @@ def _kept(book: np.void, held: float) -> float:
 
 @device_function
 def _size(book: np.void, bar: np.void, held: float, scale: float, is_over: bool, rules: Rules) -> float:
-    """Return the size to hold next, in whole steps and smallest orders. `is_over` allows no slack above the target."""
-    kept, exact, step = _kept(book, held), abs(book["wanted"]) * scale, book["lot_step"]
-    least = max(book["min_lots"], _share(book["min_value"], bar["close"] * bar["close_conversion"]) * (1 + 1e-9))
-    least = whole_steps(max(np.ceil(least / step - 1e-12), 1), step) if step else least
-    must_cut = is_over and exact < kept
-    size = _rounded(exact, step, must_cut or not rules.tracks)
-    if not (book["enters"] or rules.tracks):
-        size = min(size, kept)
-    elif not (book["enters"] or book["moved"] or must_cut) and abs(exact - kept) <= _BAND * exact + least / 2:
-        size = kept if exact else 0.0
-    elif rules.is_sized and least / 2 < exact - kept < least:  # or a small loss would stop all the smallest orders
-        size = _rounded(kept + least, step, False)
-    if size < kept and limits.is_too_small(size, 0.0, book["min_lots"], 0.0):
-        return 0.0  # so little could not be closed later
-    return kept if size < kept and limits.is_too_small(kept - size, 0.0, book["min_lots"], 0.0) else size
+    sizes = OrderSizes(book["lot_step"], book["min_lots"], book["min_value"], bar["close"] * bar["close_conversion"])
+    exact, kept = abs(book["wanted"]) * scale, _kept(book, held)
+    return tracking.size_to_hold(exact, kept, sizes, book["enters"], book["moved"], is_over, rules)
 
 
 @device_function
@@ -175,7 +141,10 @@ def _send(book: np.void, bar: np.void, held: np.void, size: float, order: np.voi
     lots, stays = math.copysign(size, book["wanted"]) if size else 0.0, size * _kept(book, held["lots"]) > 0
     order["keep"], order["lots"] = bar["keep"] and lots == held["lots"], lots
     order["stop"], order["take"] = book["stop"], book["take"]
-    if bar["keep"] and stays:  # its levels stay where they are
+    if rules.is_sized and stays and book["stop"]:
+        level = bar["close"] - math.copysign(book["stop"], lots)
+        order["stop"], held["stop"] = 0.0, tracking.recentred(held["stop"], level, book["stop"])
+    elif bar["keep"] and stays:  # its levels stay where they are
         order["stop"], order["take"] = 0.0, abs(held["take"] - bar["close"]) if held["take"] else 0.0
     if book["enters"] and not bar["waits"]:
         book["enters"] = False
@@ -184,8 +153,13 @@ def _send(book: np.void, bar: np.void, held: np.void, size: float, order: np.voi
 
 
 @device_function
+def _left(used: tuple[float, float], equity: float, rules: Rules) -> tuple[float, float]:
+    return rules.max_exposure * equity - used[0], rules.max_margin * equity - used[1]
+
+
+@device_function
 def _fit(value: float, margin: float, used: tuple[float, float], equity: float, rules: Rules) -> tuple[float, int]:
-    left = rules.max_exposure * equity - used[0], rules.max_margin * equity - used[1]
+    left = _left(used, equity, rules)
     return limits.share_that_fits(value, margin, left[0], left[1])
 
 
@@ -255,10 +229,10 @@ def _place_orders(time: int, rows: Records, state: Books, equity: float, rules: 
         if book["has_bar"]:
             bar, kept, size = rows[book["row"] - 1], _kept(book, state.positions[i]["lots"]), book["order"]
             if size > kept:
-                if share < 1:  # rounding all down would leave a small account with nothing
-                    more = _rounded((size - kept) * share, book["lot_step"], False)
-                    value, margin = _using((0.0, 0.0), more, book)
-                    size = _rounded(kept + more * _fit(value, margin, used, equity, rules)[0], book["lot_step"], True)
+                if share < 1:
+                    lot, left = _using((0.0, 0.0), 1.0, book), _left(used, equity, rules)
+                    room = limits.lots_that_fit(lot[0], lot[1], left[0], left[1])
+                    size = tracking.size_in_room(size, kept, share, room, book["lot_step"])
                 book["order"] = size = size if _may_add(book, bar, kept, size, state) else kept
                 used = _using(used, size - kept, book)
             _send(book, bar, state.positions[i], size, state.orders[i], rules)

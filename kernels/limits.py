@@ -63,6 +63,12 @@ def share_that_fits(value: float, margin: float, value_left: float, margin_left:
     return (by_margin, MARGIN) if by_margin < by_value else (by_value, EXPOSURE if by_value < 1 else NO_LIMIT)
 
 
+def lots_that_fit(value: float, margin: float, value_left: float, margin_left: float) -> float:
+    """Return for how many lots of this value and margin there is room."""
+    by_value = value_left / value if value > 0 else math.inf
+    return max(min(by_value, margin_left / margin if margin > 0 else math.inf), 0.0)
+
+
 def is_too_small(size: float, value: float, min_size: float, min_value: float) -> bool:
     """Say whether an entry is under the smallest order. A size of 1 is worth `value`."""
     return size <= 0 or size < min_size * (1 - 1e-12) or size * value < min_value

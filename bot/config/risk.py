@@ -1,6 +1,7 @@
 """Defines the limits on real trading. Percentages are of the real account's equity."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -24,7 +25,7 @@ Moment = Annotated[datetime, BeforeValidator(_year_first)]
 
 
 class AccountRiskSettings(Settings):
-    """Limits all strategies together."""
+    """Limits all strategies together. The defaults are [never below a portfolio's own](portfolios.md#limits)."""
 
     max_exposure: PositiveFloat = 5
     """The largest value of positions, in multiples of equity."""
@@ -36,6 +37,14 @@ class AccountRiskSettings(Settings):
     """A fall this large from the best result closes positions, and none opens until `resume`."""
     max_entries: PositiveInt = 200
     """The most orders that open a position, in any hour."""
+
+    def around(self, portfolios: Sequence["AccountRiskSettings"]) -> Self:
+        """Widen the default limits to these portfolios' own, since those for single positions would strangle them."""
+        wider = {
+            key: max(getattr(each, key) for each in (self, *portfolios)) for key in AccountRiskSettings.model_fields
+        }
+        wider["max_entries"] = max(self.max_entries, sum(each.max_entries for each in portfolios))
+        return self.with_defaults(**wider)
 
 
 class Period(Settings):
@@ -96,6 +105,7 @@ class RiskSettings(AccountRiskSettings):
             "max_daily_loss": min(volatility / 2, 0.5),
             "max_drawdown": min(2.5 * volatility, 0.75),
             "max_entries": 2 * symbols,
+            "max_trade_loss": min(2 * volatility, 1),  # one symbol may bear all the risk, and its stop is a far one
         }
         return self.with_defaults(**{key: max(value, getattr(self, key)) for key, value in needed.items()})
 

@@ -65,7 +65,12 @@ class Config(BrokerConfig):
 
     @model_validator(mode="after")
     def _safe_to_trade(self) -> Self:
-        live = {name: strategy.symbol for name, strategy in self.strategies.items() if strategy.live}
+        live = [
+            (name, symbol)
+            for name, strategy in self.strategies.items()
+            for symbol in strategy.traded
+            if strategy.live
+        ]
         if self.broker is None and (live or self.feed.kind == "broker"):
             raise ValueError(f"{'`live: true`' if live else 'a feed from the broker'} needs a `broker` section")
         if live and self.feed.kind == "mqtt" and not self.feed.is_guarded:
@@ -77,7 +82,7 @@ class Config(BrokerConfig):
         if live and not all(cluster.is_guarded for cluster in clusters if cluster):
             raise ValueError("a cluster can run code beside the broker's secrets, so one elsewhere needs tls://")
         first: dict[str, str] = {}
-        for name, symbol in live.items():
+        for name, symbol in live:
             if (other := first.setdefault(symbol, name)) != name:
                 raise ValueError(f"{other} and {name} would share one position in {symbol}; let only one be live")
         return self

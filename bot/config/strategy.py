@@ -211,6 +211,11 @@ class StrategySettings(MarketSettings):
         return SizingSettings() if self.is_portfolio and self.lots is None and not self.policy.names_lots else None
 
     @property
+    def tracks(self) -> bool:
+        """Whether a real account closes any gap to the targets. Otherwise only a virtual entry adds to its position."""
+        return self.is_portfolio or self.sizer is not None
+
+    @property
     def compounds(self) -> bool:
         """Whether real sizes grow and shrink with the strategy's own profit: unless the user or a policy names them."""
         return self.lots is None and (self.sizer is not None or not self.policy.names_lots)
@@ -301,6 +306,8 @@ class StrategySettings(MarketSettings):
     def _has_one_size(self) -> Self:
         if self.lots and self.sizing and self.sizing.enabled:
             raise ValueError("lots and sizing both say how large a position is; remove one")
+        if self.risk.per_trade and self.sizer:
+            raise ValueError("risk.per_trade and sizing both set the size; remove it, or set `sizing: off`")
         if self.is_portfolio and self.policy.fine_tune_every:
             raise ValueError("online study follows the account of one symbol; set `policy.online: off`")
         return self

@@ -10,14 +10,14 @@ from bot.engine.lifecycle import ModelLifecycle
 from bot.engine.plugins import decider_for
 from bot.engine.portfolio import Outcome, Portfolio
 from bot.engine.relevance import PARTS, RelevanceSeries, measure_relevance
-from bot.engine.snapshot import TargetSnapshot, target_position
+from bot.engine.snapshot import TargetSnapshot, take_snapshot
 from bot.engine.state import EngineState, Gate, Lineage, PaperResults, Relevance, TrainingRun
 from bot.engine.symbol import Decide, Proposal, SymbolEngine
 from bot.engine.training import TrainingJob
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.monitors import restart_gate, update_gate
 from kernels.records import TARGET
-from strategies.market.bars import NO_BARS, Bars, fresh_until
+from strategies.market.bars import NO_BARS, Bars
 from strategies.market.market import Market
 from strategies.market.settings import MarketSettings
 from strategies.model import RULES, Model
@@ -159,17 +159,10 @@ class Engine:
         """Close the position of a symbol that is no longer a member, and return that trade and its fill."""
         return SymbolEngine(self.strategy, terms, self.state.symbols[terms.symbol], recent).end()
 
-    def snapshot(self, fresh: bool, may_enter: bool) -> TargetSnapshot:
-        """Return the last decision, for the real account. `fresh` says whether it was made on a fresh bar."""
-        strategy, state, symbol = self.strategy, self.state, self.portfolio.symbols[0]
-        cause, position = "gate" if self.is_walking_again else None, symbol.state.account.position
-        if symbol.market is None or state.last_bar is None:
-            return TargetSnapshot(strategy, None, exit_cause=cause)
-        target = target_position(strategy, state, symbol.market, symbol.recent, fresh, may_enter)
-        target = target._replace(close=float(symbol.recent["close"][-1]))
-        opened = position.time if position.lots else None
-        until = fresh_until(state.last_bar, strategy.timeframe)
-        return TargetSnapshot(strategy, target, state.last_bar, symbol.market, opened, until, exit_cause=cause)
+    def snapshot(self, may_enter: bool = True) -> TargetSnapshot:
+        """Return each symbol's last decision, for the real account."""
+        snapshot = take_snapshot(self.strategy, self.state, self.portfolio.symbols, may_enter)
+        return snapshot._replace(exit_cause="gate") if self.is_walking_again else snapshot
 
     def job(self, window: Bars | Panel) -> TrainingJob:
         """Describe the wanted training, given the `length` rounds that end with its `last_bar`."""

@@ -1,27 +1,34 @@
-"""What the engine publishes: the position that the real account should hold. It imports no numba."""
+"""What the engine publishes: the positions that the real account should hold. It imports no numba."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bot.config.strategy import GateSettings, StrategySettings
 from bot.engine.state import EngineState
-from strategies.market.bars import Bars
+from strategies.market.bars import Bars, fresh_until
+from strategies.portfolio.account_state import PositionState, TargetState
 from strategies.settings import DAY
 
 if TYPE_CHECKING:
+    from bot.engine.symbol import SymbolEngine
     from strategies.market.market import Market
 
 ATR_PERIOD = 50
 _LULL = 2  # seconds without another old bar, after which a catch-up counts as over
 
 
-class EntryContext(NamedTuple):
-    """The prices that the pre-trade checks judge an entry by."""
+class DecisionContext(NamedTuple):
+    """The prices by which a decision is sized, protected and checked."""
 
     close: float
-    stop_distance: float  # 0 for none
+    spread: float
+    stop: float  # the virtual position's levels from the next open on; 0 for none
+    take: float
+    stop_distance: float  # for an entry
     take_distance: float
     atr: float  # before the last bar
     last_move: float
@@ -29,71 +36,92 @@ class EntryContext(NamedTuple):
 
 
 class TargetPosition(NamedTuple):
-    """What the real account should follow, in the virtual account's lots. Only an `entry` lets it open anything."""
+    """What the real account should follow in one symbol, in the virtual account's lots."""
 
-    bar: int  # the last one decided on
+    bar: int = 0  # the last one decided on
     lots: float = 0
-    stop: float = 0  # levels; 0 for none
-    take: float = 0
+    held: float = 0  # at that bar's close
+    opened: int = 0  # when that position was
+    fresh: bool = False  # the bar came soon after its close. No other opens anything
     cause: str = "signal"  # of an exit
-    fresh: bool = False  # the bar came soon after its close
-    entry: EntryContext | None = None
-    close: float = 0  # of that bar, from which the levels were set
+    market: "Market | None" = None
+    context: Callable[[], DecisionContext] | None = None  # worked out on demand, which keeps a snapshot cheap
+
+    def closed_for(self, cause: str) -> "TargetPosition":
+        return self._replace(lots=0, fresh=False, cause=cause)
 
 
 class TargetSnapshot(NamedTuple):
-    """All that the order manager knows of a strategy, as of one committed bar."""
+    """All that execution knows of a strategy, as of one committed step."""
 
     strategy: StrategySettings
-    target: TargetPosition | None  # None while the engine is catching up
-    last_bar: int = 0
-    market: "Market | None" = None
-    position_opened: int | None = None  # the time of the virtual account's open position
+    targets: Mapping[str, TargetPosition] | None  # by symbol; None while the engine is catching up
+    may_enter: bool = True
     fresh_until: float = math.inf
     received_at: float = -math.inf  # when the last bar came
     exit_cause: str | None = None  # why to be flat whatever the bars say
 
-    def target_at(self, now: float) -> TargetPosition | None:
-        """Return the target as it stands at this time, or None while old bars are still coming."""
-        hours, target = self.strategy.hours, self.target
+    def at(self, now: float) -> "TargetSnapshot":
+        """Return it as it stands at this time: flat outside its session, and silent while old bars are still coming."""
+        hours, is_old = self.strategy.hours, now > self.fresh_until
+        targets = None if is_old and abs(now - self.received_at) < _LULL else self.targets
+        if not hours or self.exit_cause:
+            return self._replace(targets=targets)
+        session = cache(lambda time: hours.sessions(np.array([time]))[0])
+        if not (present := session(int(now))):
+            return self._replace(exit_cause="hours")
+
+        def in_session(target: TargetPosition) -> TargetPosition:
+            is_over = target.lots and session(target.bar + self.strategy.timeframe) != present
+            return target.closed_for("hours") if is_over else target
+
+        return self._replace(targets=targets and {symbol: in_session(each) for symbol, each in targets.items()})
+
+    def target(self, symbol: str) -> TargetPosition | None:
+        """Return a symbol's target, or None if that is not known. One that the strategy no longer has is flat."""
+        target = (self.targets or {}).get(symbol) or TargetPosition(cause="end")
         if self.exit_cause:
-            return TargetPosition(self.last_bar, cause=self.exit_cause)
-        if hours and not hours.contains(now):
-            return TargetPosition(self.last_bar, cause="hours")
-        is_old = now > self.fresh_until
-        if target is None or (is_old and abs(now - self.received_at) < _LULL):
-            return None
-        if hours and target.cause != "gate":
-            decided, present = hours.sessions(np.array([target.bar + self.strategy.timeframe, int(now)]))
-            if present != decided:
-                return TargetPosition(target.bar, cause="hours")
-        return target._replace(fresh=False, entry=None) if is_old else target
+            return target.closed_for(self.exit_cause)
+        return None if self.targets is None else target
 
 
-def target_position(
-    strategy: StrategySettings, state: EngineState, market: "Market", recent: Bars, fresh: bool, may_enter: bool
-) -> TargetPosition:
-    """Turn the last decision into lots and price levels. An unproven strategy's target is flat."""
-    bar = int(recent["time"][-1])
-    held, target = state.sole.account.position, state.sole.account.target
-    if gate_block_reason(strategy, state):
-        return TargetPosition(bar, cause="gate")
-    if target.keep:
-        return TargetPosition(bar, held.lots, held.stop, held.take, fresh=fresh)
-    if not target.lots:
-        return TargetPosition(bar, fresh=fresh)
-    side, last = np.sign(target.lots), recent[-1:]
-    close = float(last["close"][0])
-    price = close + float(market.spreads(last)[0]) * (side > 0)
-    stop, take = (float(price + side * away) if away else 0.0 for away in (-target.stop, target.take))
-    if target.lots == held.lots:
-        return TargetPosition(bar, held.lots, tightest_stop(held.lots, held.stop, stop), take, fresh=fresh)
-    if not (fresh and may_enter):
-        return TargetPosition(bar, target.lots, stop, take, fresh=fresh)
+def take_snapshot(
+    strategy: StrategySettings, state: EngineState, symbols: Sequence["SymbolEngine"], may_enter: bool
+) -> TargetSnapshot:
+    """Gather each symbol's last decision. An unproven strategy's targets are flat."""
+    if state.last_bar is None or all(symbol.market is None for symbol in symbols):
+        return TargetSnapshot(strategy, None)
+    is_unproven = gate_block_reason(strategy, state) is not None
+    targets = {symbol.terms.symbol: _target(symbol, is_unproven) for symbol in symbols}
+    return TargetSnapshot(strategy, targets, may_enter, fresh_until(state.last_bar, strategy.timeframe))
+
+
+def _target(symbol: "SymbolEngine", is_unproven: bool) -> TargetPosition:
+    state, market = symbol.state, symbol.market
+    if market is None or state.ended:
+        return TargetPosition(state.last_bar or 0, cause="end", market=market)
+    held, order = state.account.position, state.account.target
+    lots, context = held.lots if order.keep else order.lots, partial(_context, market, symbol.recent, held, order)
+    target = TargetPosition(state.last_bar or 0, lots, held.lots, held.time, state.fresh, "signal", market, context)
+    return target.closed_for("gate") if is_unproven else target
+
+
+def _context(market: "Market", recent: Bars, held: PositionState, order: TargetState) -> DecisionContext:
+    last = recent[-1:]
+    close, spread = float(last["close"][0]), float(market.spreads(last)[0])
+    side = math.copysign(1, held.lots if order.keep else order.lots)
+    price = close + spread * (side > 0)
+    if order.keep:
+        stop, take = held.stop, held.take
+        distances = stop and abs(price - stop), take and abs(take - price)
+    else:
+        stop, take = (price + side * away if away else 0.0 for away in (-order.stop, order.take))
+        stop = tightest_stop(side, held.stop if held.lots * side > 0 else 0, stop)
+        distances = order.stop, order.take
     atr = float(market.usual_move(recent[-ATR_PERIOD - 2 : -1], ATR_PERIOD)[0])
-    true_range = float(np.ptp([last["high"][0], last["low"][0], recent["close"][-2]]))
-    entry = EntryContext(close, target.stop, target.take, atr, true_range, float(market.round_trip(last)[0]))
-    return TargetPosition(bar, target.lots, stop, take, fresh=True, entry=entry)
+    before = float(recent["close"][-2])
+    true_range = max(float(last["high"][0]), before) - min(float(last["low"][0]), before)
+    return DecisionContext(close, spread, stop, take, *distances, atr, true_range, float(market.round_trip(last)[0]))
 
 
 def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | None:

@@ -54,14 +54,19 @@ class RoundTrip(Stored):
 
 
 class ImplementationShortfall(Stored):
-    """How much less the latest real trades earned than the virtual ones would have at their size."""
+    """How much less the latest real trades earned than the virtual ones would have at their size.
+
+    Positions that track their targets are resized all the time, so there it is the fills that are compared.
+    """
 
     open: RoundTrip | None = None
     waiting: list[RoundTrip] = []  # for the virtual trade to close
     gaps: list[float] = []
+    last_round: int | None = None  # whose fills the last gap sums up
 
-    def begin(self, bar: int) -> None:
-        self.open = RoundTrip(bar=bar)
+    def begin(self, bar: int | None) -> None:
+        """Begin the trade that follows the virtual one decided on this bar. With None it is not compared."""
+        self.open = None if bar is None else RoundTrip(bar=bar)
 
     def add(self, profit: float, size: float) -> None:
         if self.open:
@@ -76,6 +81,12 @@ class ImplementationShortfall(Stored):
     def compare(self, trip: RoundTrip, virtual_profit: float) -> None:
         self.waiting.remove(trip)
         self.gaps = [*self.gaps, virtual_profit * trip.size - trip.profit][-_TRADES:]
+
+    def add_fill(self, of_round: int, gap: float) -> None:
+        """Count what a fill cost beyond the virtual one. A round's fills count as one trade."""
+        if of_round != self.last_round or not self.gaps:
+            self.gaps, self.last_round = [*self.gaps, 0][-_TRADES:], of_round
+        self.gaps[-1] += gap
 
     def exceeds(self, limit: float) -> bool:
         """Say whether the shortfall has passed a limit, and if so count anew."""

@@ -1,228 +1,289 @@
-"""Makes one strategy's real position follow its target: it polls the venue, and sends the order that is due.
+"""Makes one symbol's real position follow its goal: it books what a poll shows, and offers the order that is due.
 
-No order can double. Only one is under way at a time, each is written to disk before it is sent and is sent once, a
-virtual entry gets one order at most, and an exit can only reduce.
+No order can double. Each is written to disk before it is sent, and is sent once. An entry or a cut goes out only when
+no other order is under way or unconfirmed, and is the gap between the goal and a position that the venue confirms.
+Only an exit of the whole position overtakes an order in doubt, and it can only reduce.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Callable, Coroutine
 from decimal import Decimal
-from typing import TypeVar, TypeVarTuple
+from functools import partial
+from typing import NamedTuple
 
 import structlog
 
-from bot.clock import Clock
+from bot.config.risk import RiskSettings
 from bot.config.secrets import redacted
-from bot.engine.snapshot import TargetPosition, TargetSnapshot
+from bot.engine.snapshot import TargetPosition
 from bot.errors import UserError
+from bot.execution import pretrade
 from bot.execution.ledger import Ledger
 from bot.execution.order_tracker import OrderTracker
 from bot.execution.orders import TrackedOrder
 from bot.execution.position import Fill, clamp_toward_zero
 from bot.execution.position_keeper import PositionKeeper
-from bot.execution.pretrade import OrderDeniedError, is_valid_quote, size_entry
+from bot.execution.pretrade import Entry, OrderDeniedError, is_valid_quote
 from bot.execution.reconciliation import Reconciler
-from bot.execution.risk_engine import RiskEngine
-from bot.execution.state import ExecutionState
+from bot.execution.sizing import Decision
+from bot.execution.state import FOREIGN, Block, ExecutionState
 from bot.execution.stop_manager import StopManager
-from bot.venues.venue import ZERO, Deal, InstrumentSpec, PositionReport, Quote, Venue, VenueError
+from bot.venues.venue import ZERO, History, InstrumentSpec, PositionReport, Quote, Venue, VenueError
+from kernels import limits
+from kernels.tracking import Rules, is_entry
 
-Result = TypeVar("Result")
-Arguments = TypeVarTuple("Arguments")
-_TIMEOUT_BEFORE_EXIT = 2.0  # seconds
-_SOONEST, _LATEST = 0.1, 5.0  # seconds between polls
+Job = Callable[[], Coroutine[None, None, None]]
+_BLOCKS = {"paused": "flatten", "halted": "limit"}  # the reason of the exits
+
+
+class Reading(NamedTuple):
+    """What one poll showed of a symbol."""
+
+    report: PositionReport
+    history: History | None
+    quote: Quote | None
+
+    @property
+    def valid_quote(self) -> Quote | None:
+        return self.quote if self.quote and is_valid_quote(self.quote) else None
+
+    @property
+    def is_tradeable(self) -> bool:
+        return (quote := self.valid_quote) is None or quote.tradeable
 
 
 class OrderManager:
     def __init__(
-        self, state: ExecutionState, spec: InstrumentSpec, venue: Venue, ledger: Ledger, risk: RiskEngine, clock: Clock
+        self, state: ExecutionState, spec: InstrumentSpec, venue: Venue, ledger: Ledger, outcomes: Counter[str]
     ) -> None:
-        self.state, self._position = state, state.position
-        self._spec, self._venue, self._ledger, self._risk, self._clock = spec, venue, ledger, risk, clock
-        self._log = log = structlog.get_logger(strategy=state.strategy)
-        self.tracker = OrderTracker(state, venue, ledger, log)
+        self.state, self._position, self._goal, self.spec, self._ledger = (
+            state,
+            state.position,
+            state.goal,
+            spec,
+            ledger,
+        )
+        self._shortfall = ledger.strategy(state.account, state.strategy).shortfall
+        self._log = log = structlog.get_logger(strategy=state.strategy, symbol=state.symbol)
+        self.tracker = OrderTracker(state, venue, ledger, outcomes, log)
         self._keeper = PositionKeeper(state, ledger, self._on_fill, log)
         self._reconciler = Reconciler(state, self._keeper, log)
         self._stops = StopManager(state, spec, venue, log)
-        self.snapshot: TargetSnapshot | None = None
-        self._errors: list[str] = []  # of this step
-        self.is_connected = True
+        self.target: TargetPosition | None = None  # as of the last poll, like the next two
+        self.decision: Decision | None = None
+        self._exit_reason: str | None = None  # why to be flat
+        self._error: str | None = None  # of its last call to the venue
+        self.is_engaged = False  # in a call to the venue, so that a poll begun meanwhile says nothing of it
+        self.served_at = 0.0
 
-    def follow(self, snapshot: TargetSnapshot | None) -> None:
-        """Take the engine's latest snapshot. Without one it only watches, and sends only what `flatten` asks for."""
-        self.snapshot = snapshot if snapshot and self.state.trades(snapshot.strategy) else None
-
-    @property
-    def poll_interval(self) -> float:
-        """The seconds until the next step is due: the fewer, the more recent an order is."""
-        latest = self.state.orders.latest
-        return min(max(latest.age(self._clock.now()) / 2, _SOONEST), _LATEST) if latest else _LATEST
-
-    async def step(self) -> None:
-        """Poll the venue, book what it has done, and send the one order that is due."""
-        state, venue, tracker = self.state, self._venue, self.tracker
-        self._errors = []
-        await self._ask(None, tracker.query)
-        exit_is_due = not (tracker.is_busy or tracker.has_failed_exits) and self._to_keep()[0] != self._position.units
-        timeout = _TIMEOUT_BEFORE_EXIT if exit_is_due else None  # an exit needs only the position
-        history, report, quote, _ = await asyncio.gather(
-            self._ask(timeout, venue.deals, state.symbol, self._position.history_cursor),
-            self._ask(None, venue.position, state.symbol),
-            self._ask(timeout, venue.quote, state.symbol),
-            self._ask(timeout, self._risk.refresh_account, venue, self._clock.now()),
-        )
-        self.is_connected = not self._errors
-        report = None if self._risk.account_changed else report
-        with self._ledger.transaction():
-            if report:
-                self._update(history, report, _if_valid(quote))
-            state.blocks.note_poll(self._venue_error(report), self._clock.now())
-            self._ledger.save(state)
-        may_act = (self.snapshot or state.blocks.flattened) and self._position.history_cursor is not None
-        if report and may_act and not tracker.is_busy:
-            await self._act(report, quote)
-        if self._errors and not state.blocks.venue_error:  # they came from moving the stop
-            state.blocks.note_poll(self._errors[0])
-            self._save()
-
-    async def step_until(self, is_done: Callable[[], bool], seconds: float) -> bool:
-        """Step until a condition holds and no order is under way. Returns False if the time ran out first."""
-        deadline = self._clock.monotonic() + seconds
-        while self._clock.monotonic() < deadline:
-            await self.step()
-            if is_done() and not self.tracker.is_busy:
-                return True
-            await self._clock.sleep(min(self.poll_interval, 1))
-        return False
-
-    def _update(self, history: tuple[list[Deal], str] | None, report: PositionReport, quote: Quote | None) -> None:
-        """Bring the position, the latest order, the stop's state and the loss limits up to date with a poll."""
-        state, tracker, keeper, now = self.state, self.tracker, self._keeper, self._clock.now()
+    def update(self, reading: Reading, now: float) -> None:
+        """Bring the position, the orders and the stop's state up to date with a poll. It needs a transaction."""
+        state, tracker, keeper, position = self.state, self.tracker, self._keeper, self._position
+        report, history, quote = reading.report, reading.history, reading.valid_quote
         if quote:
             keeper.mark_to_market(quote)
         if history:
-            for deal in (deal for deal in history[0] if not self._ledger.has_deal(state, deal.id)):
+            for deal in (deal for deal in history.deals if not self._ledger.has_deal(state, deal.id)):
                 order = tracker.stored_order(deal.order) if deal.units else None
                 units = keeper.book_deal(deal, order, report.shared)
                 if order:
                     tracker.on_fill(order, units)
-            keeper.move_cursor(history[1])
+            keeper.move_cursor(history.cursor)
         # The venue's word for a fill is enough to protect or close it, should its deals be slow to show.
-        if (order := state.orders.latest) and (units := tracker.overdue_fill(now, bool(history))):
-            keeper.infer(units, order.quoted or self._position.price, now, order.request.id)
+        for order, units in tracker.overdue_fills(now, bool(history)):
+            keeper.infer(units, order.quoted or position.price, now, order.request.id)
             tracker.on_fill(order, units)
         tracker.finalise(now, bool(history))
-        price = _price(quote, -self._position.units) or self._position.price
+        price = _price(position.quotes[-1] if position.quotes else None, -position.units) or position.price
         if history and not tracker.is_busy and self._reconciler.reconcile(report, price, now):
             tracker.on_reconciled()
         keeper.accrue_swap(report)
         self._stops.check(report, now)
-        self._risk.mark(state)
-        if self.snapshot:
-            for fill in self._ledger.add_virtual_prices(state, self.snapshot):
-                keeper.add_slippage(fill)
-            self._risk.check_losses(state, self.snapshot, now)
+        state.blocks.note_trouble(self._trouble(report))
 
     def _on_fill(self, fill: Fill, units_before: Decimal) -> None:
         self._stops.on_fill(fill, units_before)
-        size = abs(float(self._position.units)) * self._position.conversion
-        self.state.shortfall.add(fill.profit - fill.fee, size)
+        if fill.units and (fill.reason == "no_stop" or (fill.reason in ("stop", "take") and not fill.order)):
+            self._goal.note_stop(-1 if fill.units > 0 else 1, fill.time)
+        self._shortfall.add(fill.profit - fill.fee, abs(float(self._position.units)) * self._position.conversion)
         if units_before and not self._position.units:
-            self.state.shortfall.close(fill.reason)
+            self._shortfall.close(fill.reason)
             self.state.blocks.note_dust(False)
 
-    def _venue_error(self, report: PositionReport | None) -> str | None:
-        if self._errors:
-            return self._errors[0]
+    def _trouble(self, report: PositionReport) -> str | None:
         if self._reconciler.is_in_doubt:
             return "the venue's position differs from the books"
-        return "a stop of ours has outlived its position" if report and report.has_stray_levels else None
+        is_stray = report.has_stray_levels and not self.tracker.is_busy
+        return "a stop of ours has outlived its position" if is_stray else self._error
 
-    async def _act(self, report: PositionReport, quote: Quote | None) -> None:
-        """Send an exit if we hold too much, or else an entry if one is due. Then move the stop."""
-        position, target, now = self._position, self._target(), self._clock.now()
-        kept, reason = self._to_keep()
-        # An entry waits, while its bar is fresh, until we are known to be flat.
-        is_flat = not (position.units or self._errors or report.has_stray_levels) and position.agrees_with(report)
-        if excess := clamp_toward_zero(position.units - kept, position.closable_in(report)):
-            bar = target.bar if target and target.fresh and reason == "signal" else None
-            await self._exit(-excess, reason, bar, _if_valid(quote), now)
-        elif target and target.entry and quote and is_flat:
-            await self._enter(target, report, quote, now)
-        if not self.tracker.is_busy:
-            await self._ask(None, self._stops.sync, report, _if_valid(quote), target, now)
+    def follow(self, target: TargetPosition | None, rules: Rules | None, block: Block | None) -> Decision | None:
+        """Take the present target, and return its decision if that has yet to be sized. A `block` keeps it flat."""
+        self.target, goal, held = target, self._goal, self._position.units
+        is_new = target and target.lots and not goal.follows(target)
+        if block and target and is_new and target.fresh and is_entry(target.held, target.lots):
+            self.tracker.skip_entry(block.text)
+        self._exit_reason = reason = _BLOCKS[block.code] if block else self._own_exit_reason(target, rules)
+        if reason:
+            goal.be_flat(target)
+        if reason or not (target and rules):
+            self.decision = None
+            return None
+        if not (self.decision and self.decision.target[:2] == target[:2] and self.decision.rules == rules):
+            self.decision = Decision(target, self.state, self.spec, rules)
+        if is_new and self.decision.is_new_trade and held * self.decision.side > 0:
+            self._shortfall.begin(None)  # the real trade runs on into another virtual one
+        return self.decision if is_new and self._position.conversion else None
 
-    def _target(self) -> TargetPosition | None:
-        """Return the present target, without its entry if that has been sent or skipped."""
-        target = self.snapshot and self.snapshot.target_at(self._clock.now())
-        return target._replace(entry=None) if target and target.bar == self.state.orders.last_entry_bar else target
+    def _own_exit_reason(self, target: TargetPosition | None, rules: Rules | None) -> str | None:
+        if rules and self._stops.has_failed:
+            return "no_stop"
+        if not (target and rules):
+            return None
+        return target.cause if not target.lots else "stop" if self._goal.is_stopped(target, rules.timeframe) else None
 
-    def _to_keep(self) -> tuple[Decimal, str]:
-        """Return the units to keep, and the reason for closing the rest. A new entry first closes the old position."""
-        if self.state.blocks.flattened:
-            return ZERO, "flatten"
-        if self.state.losses.halt or self._risk.losses.halt:
-            return ZERO, "limit"
-        if self._stops.has_failed:
-            return ZERO, "no_stop"
-        if (target := self._target()) is None:
-            return self._position.units, ""
-        wanted = self._spec.round_down(target.lots * self.state.orders.units_per_virtual_lot)
-        if target.entry or abs(wanted) < self._spec.min_quantity:  # so little could not be closed later
-            return ZERO, target.cause
-        return clamp_toward_zero(wanted, self._position.units), target.cause
+    def _excess(self, held: Decimal) -> Decimal:
+        """Return how much of a position lies beyond the goal."""
+        if self._exit_reason or (self.decision and held * self.decision.side < 0):
+            return held
+        is_sized = self.decision and self._goal.follows(self.decision.target)
+        return held - clamp_toward_zero(self._goal.units, held) if is_sized else ZERO
 
-    async def _exit(self, units: Decimal, reason: str, bar: int | None, quote: Quote | None, now: float) -> None:
-        state, spec = self.state, self._spec
-        if abs(units) < spec.min_quantity:
-            if units == -self._position.units and not state.blocks.dust:
+    def is_exit_due(self, target: TargetPosition | None, is_blocked: bool, now: float) -> bool:
+        """Say, before a poll, whether an exit is likely to follow it."""
+        held, quotes = self._position.units, self._position.quotes
+        if not held:
+            return False
+        closes = is_blocked or (target is not None and target.lots * float(held) <= 0)
+        excess = held if closes else self._excess(held)
+        if not excess or abs(excess) < self.spec.min_quantity:
+            return False
+        return self.tracker.may_exit(-excess, excess == held, not quotes or quotes[-1].tradeable, now)
+
+    def exit(self, reading: Reading, now: float) -> Job | None:
+        """Begin an exit if we hold too much, and return its sending. It needs only the venue's position."""
+        state, spec, position, target = self.state, self.spec, self._position, self.target
+        held = position.units and clamp_toward_zero(position.units, position.closable_in(reading.report))
+        if not (excess := held and self._excess(held)):
+            return None
+        if abs(excess) < spec.min_quantity:
+            if excess == position.units and not state.blocks.dust:
                 state.blocks.note_dust(True)
                 self._log.error("what is left is under the venue's smallest order; close it by hand", lots=state.lots)
-        elif self.tracker.may_exit(quote is None or quote.tradeable, now):
-            units = clamp_toward_zero(units, spec.max_quantity.copy_sign(units))
-            request = self.tracker.new_request(units, now)._replace(reduce_only=True)
-            await self.tracker.send(TrackedOrder(request=request, reason=reason, bar=bar, quoted=_price(quote, units)))
+            return None
+        units = -clamp_toward_zero(excess, spec.max_quantity.copy_sign(excess))
+        if not self.tracker.may_exit(units, excess == held, reading.is_tradeable, now):
+            return None
+        reason = self._exit_reason or "signal"
+        bar = target.bar if target and target.fresh and reason == "signal" else None
+        request = self.tracker.new_request(units, now)._replace(reduce_only=True)
+        order = TrackedOrder(request=request, reason=reason, bar=bar, quoted=_price(reading.valid_quote, units))
+        self.tracker.begin_exit(order, reading.is_tradeable)
+        return partial(self.tracker.send, order)
 
-    async def _enter(self, target: TargetPosition, report: PositionReport, quote: Quote, now: float) -> None:
-        assert self.snapshot is not None
-        state, strategy = self.state, self.snapshot.strategy
-        try:
-            self._risk.check_entry(state, report, strategy.risk, now)
-            # Profit in another currency than the capital's says nothing of how that has grown.
-            profit = self._position.realised if state.currency == strategy.currency else 0
-            sized = size_entry(target, strategy, self._spec, quote, self._risk.headroom()._replace(profit=profit), now)
-        except OrderDeniedError as denial:
-            self.tracker.skip_entry(target.bar, str(denial))
-            self._save()
-            return
-        if sized.cut_by:
-            lots = float(sized.units) / state.units_in_lot
-            self._log.warning("real entry made smaller", limit=sized.cut_by, lots=lots)
-        self._stops.remember(sized.stop, sized.take)
-        state.shortfall.begin(target.bar)
-        request = self.tracker.new_request(sized.units, now)
-        request = request._replace(limit_price=sized.limit_price, stop=sized.stop, take=sized.take)
-        order = TrackedOrder(request=request, reason="signal", bar=target.bar, quoted=_price(quote, sized.units))
-        await self.tracker.send_entry(order, target.lots)
+    def entry_due(
+        self, reading: Reading, risk: RiskSettings, blackout: str | None, equity: float, now: float
+    ) -> Entry | None:
+        """Return the entry that closes the gap to the goal, if it may go now. Raises OrderDeniedError to drop it."""
+        goal, decision, position, (report, _, quote) = self._goal, self.decision, self._position, reading
+        if not (goal.adds and decision and goal.follows(decision.target)):
+            return None
+        kept, size = decision.kept(position.units), decision.kept(goal.units)
+        if kept and limits.is_too_small(size - kept, 0.0, decision.sizes.min_lots, 0.0):
+            goal.stop_adding()
+            return None
+        closed = pretrade.closed_market(quote, risk, now)
+        if quote:
+            goal.note_market(closed is not None, quote, decision.close_time, decision.span, now)
+        pretrade.check_decision(decision, risk)
+        is_settled = not (self.tracker.is_busy or report.has_stray_levels) and position.agrees_with(report)
+        if not (is_settled and self.tracker.may_enter(decision.target.bar, now)):
+            return None
+        goal.note_wait(bool(closed := closed or blackout))
+        if reason := closed or self._reason_to_wait(decision, reading, risk, now):
+            self.tracker.note_waiting(reason)
+            return None
+        assert quote is not None
+        levels = self._stops.levels_to_add(report, quote, decision.levels) if kept else None
+        if position.units and not levels:  # a turn closes first, and an add needs the stop
+            return None
+        return pretrade.price_entry(decision, (kept, size), levels, self.spec, quote, equity)
 
-    def _save(self) -> None:
+    def _reason_to_wait(self, decision: Decision, reading: Reading, risk: RiskSettings, now: float) -> str | None:
+        orders = self.state.orders
+        if block := self.state.entry_block:
+            return block.text
+        if reading.report.opposing_units:
+            return FOREIGN
+        if orders.unconfirmed_until or orders.unconfirmed_units:
+            return f"an order that seems unfilled may yet show a fill: {self.state.latest_news}".removesuffix("; ")
+        if now > self._goal.lapses:
+            return "the next bar is overdue"
+        assert reading.quote is not None
+        return "; ".join(pretrade.failed_checks(decision, reading.quote, risk)) or None
+
+    @property
+    def opens(self) -> bool:
+        """Whether the entry that is due counts toward `max_entries`: it opens a position, and is no second try."""
+        return not self._position.units and self.state.orders.last_entry_bar != self._goal.bar
+
+    def limit_entry(self, entry: Entry) -> Decimal:
+        """Cut the goal to an entry's size, and return the order's units. Raises OrderDeniedError for too few."""
+        assert self.decision is not None
+        goal, sizes, spec = self.decision.to_units(entry.size), self.decision.sizes, self.spec
+        gap = clamp_toward_zero(goal - self._position.units, goal)
+        lot_value = sizes.lot_value * entry.price / self.decision.context.close
+        if limits.is_too_small(self.decision.kept(gap), lot_value, sizes.min_lots, sizes.min_value):
+            what = f"what {entry.cut_by} allows" if entry.cut_by else "its size"
+            raise OrderDeniedError(f"{what} is under the venue's smallest order")
+        if entry.cut_by and goal != self._goal.units:
+            self._log.warning("real entry made smaller", limit=entry.cut_by, lots=entry.size)
+        self._goal.cut_to(goal)
+        return clamp_toward_zero(gap, spec.max_quantity.copy_sign(gap))
+
+    def enter(self, entry: Entry, units: Decimal, now: float) -> Job:
+        """Begin an entry, and return its sending."""
+        decision = self.decision
+        assert decision is not None
+        target, held = decision.target, self._position.units
+        if not decision.rules.tracks:
+            self._goal.note_ratio(float(self._goal.units) / target.lots)
+            if not held:
+                self._shortfall.begin(target.bar if decision.is_new_trade else None)
+        if not held:  # an add may fail, so the levels of a held position are moved on their own
+            self._stops.remember(entry.stop, entry.take, target.bar)
+        request = self.tracker.new_request(units, now)
+        request = request._replace(limit_price=entry.limit_price, stop=entry.stop, take=entry.take)
+        order = TrackedOrder(request=request, reason="signal", bar=target.bar, quoted=entry.price)
+        self.tracker.begin_entry(order, self.opens)
+        return partial(self.tracker.send, order)
+
+    def skip_entry(self, reason: str) -> None:
+        self._goal.stop_adding()
+        self.tracker.skip_entry(reason)
+
+    def upkeep_due(self, reading: Reading, may_act: bool, now: float) -> Job | None:
+        """Return the calls that are due besides orders: to move the stop, and to look for orders in doubt."""
+        levels = self.decision.levels if self.decision else None
+        change = self._stops.change_due(reading.report, reading.valid_quote, levels, now) if may_act else None
+        if change or self.tracker.is_in_doubt:
+            return partial(self._keep_up, change, now)
+        if self._error:
+            self._error = None
+            self.state.blocks.note_trouble(self._trouble(reading.report))
+        return None
+
+    async def _keep_up(self, change: Job | None, now: float) -> None:
+        earlier, self._error = self._error, None
+        query: Job = partial(self.tracker.query, now)
+        for call in (change, query) if change else (query,):
+            try:
+                await call()
+            except (VenueError, UserError) as error:
+                self._error = redacted(str(error))
+        if self.state.blocks.trouble in (None, earlier):
+            self.state.blocks.note_trouble(self._error)
         with self._ledger.transaction():
             self._ledger.save(self.state)
-
-    async def _ask(
-        self, seconds: float | None, call: Callable[[*Arguments], Awaitable[Result]], *args: *Arguments
-    ) -> Result | None:
-        """Call the venue. If it fails or takes too long, note that and return None."""
-        try:
-            async with self._clock.timeout(seconds):
-                return await call(*args)
-        except (VenueError, UserError, TimeoutError) as error:
-            self._errors.append(redacted(str(error)) or "the venue is slow to answer")
-            return None
-
-
-def _if_valid(quote: Quote | None) -> Quote | None:
-    return quote if quote and is_valid_quote(quote) else None
 
 
 def _price(quote: Quote | None, units: Decimal) -> float | None:

@@ -1,4 +1,4 @@
-"""The states of an order, as one table, and what is stored of a strategy's orders."""
+"""The states of an order, as one table, and what is stored of a symbol's orders."""
 
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -54,28 +54,45 @@ class TrackedOrder(Stored):
     def age(self, now: float) -> float:
         return abs(now - self.request.sent)  # a clock that steps back must not hold anything up
 
+    @property
+    def remaining(self) -> Decimal:
+        return self.request.units - self.booked
+
     def apply_event(self, event: OrderEvent) -> None:
         self.state = _NEXT[self.state].get(event, self.state)
 
 
 class OrderTracking(Stored):
-    """A strategy's latest order, and what its earlier ones left behind. `OrderTracker` writes it."""
+    """A symbol's latest order, and what its earlier ones left behind. `OrderTracker` writes it."""
 
     latest: TrackedOrder | None = None
-    last_entry_bar: int | None = None  # the latest whose entry was sent or skipped
-    units_per_virtual_lot: float = 0  # at that entry
-    entry_times: list[float] = []  # of the last hour
+    overtaken: list[TrackedOrder] = []  # still under way when an exit went out
+    last_entry_bar: int | None = None  # the latest for which an entry was sent
+    entry_times: list[float] = []  # at which a position was opened, in the last hour
     unconfirmed_units: Decimal = ZERO  # what an entry that ended unfilled may yet turn out to have filled
     unconfirmed_until: float = 0
     lost_an_order: bool = False
-    skipped: str | None = None  # why the latest entry was skipped
+    skipped: str | None = None  # why the entry that is due waits, or why the last one was skipped
+
+    @property
+    def unfinalised(self) -> list[TrackedOrder]:
+        """The orders whose outcome has not been acted on, oldest first."""
+        return [*self.overtaken, self.latest] if self.latest and not self.latest.finalised else self.overtaken
+
+    @property
+    def under_way(self) -> list[TrackedOrder]:
+        return [order for order in self.unfinalised if order.state in UNDER_WAY]
 
     @property
     def may_add(self) -> Decimal:
-        """The unsigned units that an entry under way or unconfirmed may still add to the position."""
-        order = self.latest
-        entering = order and not order.request.reduce_only and order.state in UNDER_WAY
-        return max(abs(order.request.units - order.booked) if order and entering else ZERO, abs(self.unconfirmed_units))
+        """The signed units that an entry under way or unconfirmed may still add. There is never more than one."""
+        entries = (order.remaining for order in self.under_way if not order.request.reduce_only)
+        return next(entries, self.unconfirmed_units)
+
+    @property
+    def may_cut(self) -> Decimal:
+        """The signed units of the exits under way."""
+        return sum((order.remaining for order in self.under_way if order.request.reduce_only), ZERO)
 
     def entries_after(self, time: float) -> list[float]:
         return [sent for sent in self.entry_times if sent > time]

@@ -1,4 +1,4 @@
-"""A strategy's real position and its profit, as the venue's deals add up. `PositionKeeper` writes it."""
+"""A symbol's real position and its profit, as the venue's deals add up. `PositionKeeper` writes it."""
 
 from decimal import Decimal
 from typing import Annotated, NamedTuple
@@ -68,6 +68,10 @@ class LivePosition(Stored):
     def forget_history(self) -> None:
         """Stop reading the symbol's deals, when no strategy manages this flat position any longer."""
         self.history_cursor = None
+
+    def add_slippage(self, fill: Fill) -> None:
+        """Count a fill's slippage, which may be known only a bar later."""
+        self.slippage += (fill.slippage or 0) * abs(float(fill.units)) * self.conversion
 
     def profit_of(self, units: Decimal, price: float) -> float:
         """Return what trading these units would realise."""

@@ -67,7 +67,10 @@ class PositionKeeper:
             profit = position.profit_of(units, deal.price)
         else:
             profit = deal.profit * float(units / deal.units)
+        excess = profit - position.profit_of(units, deal.price)
         self._apply(_our_part(whole, units, profit))
+        if position.units and position.conversion:  # the venue may have closed its oldest trade, and not the mean
+            position.price += excess / (float(position.units) * position.conversion)
 
         others_added = position.units and abs(position.external_units) > abs(external)
         if order:
@@ -100,9 +103,6 @@ class PositionKeeper:
         if theirs := report.units - position.units - position.external_units:
             position.external_units += theirs
             self._remember(InferredFill(units=theirs, price=0, time=now, external=True))
-
-    def add_slippage(self, fill: Fill) -> None:
-        self._position.slippage += (fill.slippage or 0) * abs(float(fill.units)) * self._position.conversion
 
     def _replace_inferred(self, deal: Fill) -> Decimal:
         """Put a deal in the place of the inferred fills that stood in for it, and return the rest of its units."""
@@ -146,7 +146,7 @@ class PositionKeeper:
         """Count a fill's money, store it, and report it."""
         self._position.realised += fill.profit - fill.fee
         self._position.fees += fill.fee
-        self.add_slippage(fill)
+        self._position.add_slippage(fill)
         self._on_fill(fill, units_before)
         self._ledger.add_fill(self._state, fill)
         if fill.units:

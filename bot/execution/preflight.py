@@ -1,15 +1,22 @@
-"""Checks at start-up that the venue can trade a strategy."""
+"""Checks at start-up that the venue can trade a strategy's symbols."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
-from bot.venues.venue import InstrumentSpec, Venue
+from bot.execution.state import ExecutionState
+from bot.venues.venue import DelistedError, InstrumentSpec, Venue
+from strategies.market.settings import MarketSettings
+
+_FINEST = Decimal("1e-10")
+Specs = dict[str, InstrumentSpec | UserError]
+"""Each symbol's steps and limits, or why the venue refuses it."""
 
 
-async def require_tradeable(venue: Venue, name: str, strategy: StrategySettings, spec: InstrumentSpec) -> None:
-    await venue.require_trading(strategy.symbol)
-    size = strategy.contract.contract_size
+async def require_tradeable(venue: Venue, name: str, terms: MarketSettings, spec: InstrumentSpec) -> None:
+    await venue.require_trading(terms.symbol)
+    size = terms.contract.contract_size
     if spec.lot is not None and float(spec.lot) != size:
         raise UserError(
             f"{name}: a lot of {spec.name} is {spec.lot:f} units at the venue, and the strategy assumes {size:g}; "
@@ -17,12 +24,37 @@ async def require_tradeable(venue: Venue, name: str, strategy: StrategySettings,
         )
 
 
-async def tradeable_specs(venue: Venue, strategies: Mapping[str, StrategySettings]) -> dict[str, InstrumentSpec]:
-    specs: dict[str, InstrumentSpec] = {}
+async def tradeable_specs(venue: Venue, strategies: Mapping[str, StrategySettings]) -> dict[str, Specs]:
+    """Ask about every symbol. Raises UserError if a strategy can trade none, or if two would share a position."""
+    found: dict[str, Specs] = {name: {} for name in strategies}
+    holders: dict[str, tuple[str, str]] = {}
     for name, strategy in strategies.items():
-        spec = await venue.spec(strategy.symbol)
-        await require_tradeable(venue, name, strategy, spec)
-        if rival := next((other for other in specs if specs[other].name == spec.name), None):
-            raise UserError(f"{rival} and {name} would share one position in {spec.name}; let only one of them be live")
-        specs[name] = spec
-    return specs
+        for terms in strategy.members:
+            try:
+                found[name][terms.symbol] = spec = await venue.spec(terms.symbol)
+                await require_tradeable(venue, name, terms, spec)
+            except UserError as error:
+                found[name][terms.symbol] = error
+                continue
+            rival, symbol = holders.setdefault(spec.name, (name, terms.symbol))
+            if rival != name:
+                raise UserError(
+                    f"{rival} and {name} would share one position in {spec.name}; let only one of them be live"
+                )
+            if symbol != terms.symbol:
+                raise UserError(f"{name}: {symbol} and {terms.symbol} are both {spec.name} at the venue; remove one")
+        if len(refused := refusals(found[name])) == len(strategy.members):
+            raise next(iter(refused.values()))
+    return found
+
+
+def refusals(specs: Specs) -> dict[str, UserError]:
+    return {symbol: spec for symbol, spec in specs.items() if isinstance(spec, UserError)}
+
+
+async def spec_to_close(venue: Venue, state: ExecutionState) -> InstrumentSpec:
+    """Return a held symbol's steps and limits. One that is delisted has none, but its settlement must be booked."""
+    try:
+        return await venue.spec(state.symbol)
+    except DelistedError:
+        return InstrumentSpec(state.venue_symbol, _FINEST, _FINEST, 1 / _FINEST**2, _FINEST)

@@ -1,43 +1,50 @@
-"""What is stored of one strategy on one real account."""
+"""What is stored of a real account: of each strategy, and of each of its symbols."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from typing import NamedTuple
 
 from pydantic import Field
 
-from bot.config.strategy import StrategySettings
+from bot.execution.goal import Goal
 from bot.execution.loss_limits import ImplementationShortfall, LossLimitState
 from bot.execution.orders import OrderTracking
-from bot.execution.position import LivePosition
+from bot.execution.position import LivePosition, clamp_toward_zero
 from strategies.stored import Stored
+
+FOREIGN = "a position that is not ours shares the symbol"
+
+
+class Block(NamedTuple):
+    """Why nothing opens, as a code for metrics and in words."""
+
+    code: str
+    text: str
 
 
 class StopLevels(Stored):
     """The levels that the position should have at the venue. Only `StopManager` changes them."""
 
-    stop: float = 0  # the tightest that it was given
+    stop: float = 0
     take: float = 0
+    bar: int | None = None  # whose decision they follow
     just_closed: bool = False  # the position has closed, and these levels may still stand
 
 
 class TradingBlocks(Stored):
-    """What keeps entries out, besides the limits. Whoever finds a cause reports it through one of its methods."""
+    """What keeps a symbol's entries out, besides the limits. Whoever finds a cause reports it through a method."""
 
     lock: str | None = None
-    flattened: bool = False
     dust: bool = False  # what is left of the position is too small to close
     not_tradeable: str | None = None  # why the venue refuses the symbol
-    venue_error: str | None = None  # at the last poll
-    polled_at: float = 0
+    trouble: str | None = None  # with this symbol alone, at the last poll
 
     def lock_symbol(self, cause: str, alert: Callable[..., object]) -> None:
         self.lock = cause
         alert("the symbol is locked; check the account, then run `habibot resume`", cause=cause)
 
-    def flatten(self) -> None:
-        self.flattened = True
-
     def resume(self) -> None:
-        self.lock, self.flattened = None, False
+        self.lock = None
 
     def note_dust(self, dust: bool) -> None:
         self.dust = dust
@@ -45,12 +52,12 @@ class TradingBlocks(Stored):
     def note_refusal(self, reason: str | None) -> None:
         self.not_tradeable = reason
 
-    def note_poll(self, error: str | None, now: float | None = None) -> None:
-        self.venue_error, self.polled_at = error, now or self.polled_at
+    def note_trouble(self, trouble: str | None) -> None:
+        self.trouble = trouble
 
 
 class ExecutionState(Stored):
-    """Holds the parts, each with one writer: `PositionKeeper`, `OrderTracker`, `StopManager`, or the part itself.
+    """One symbol of a strategy. Each part has one writer: `PositionKeeper`, `OrderTracker`, `StopManager`, or itself.
 
     No manager need be running for `resume` or for giving up a symbol, so those two are methods of the parts.
     """
@@ -62,10 +69,9 @@ class ExecutionState(Stored):
     currency: str
     units_in_lot: float
     position: LivePosition = Field(default_factory=LivePosition)
+    goal: Goal = Field(default_factory=Goal)
     orders: OrderTracking = Field(default_factory=OrderTracking)
     stops: StopLevels = Field(default_factory=StopLevels)
-    losses: LossLimitState = Field(default_factory=LossLimitState)
-    shortfall: ImplementationShortfall = Field(default_factory=ImplementationShortfall)
     blocks: TradingBlocks = Field(default_factory=TradingBlocks)
 
     @property
@@ -73,38 +79,73 @@ class ExecutionState(Stored):
         return float(self.position.units) / self.units_in_lot
 
     @property
-    def worst_case_value(self) -> float:
-        """The value of what is held, and of what an unconfirmed entry may add to it."""
-        return float(abs(self.position.units) + self.orders.may_add) * self.position.unit_value
+    def worst_case_units(self) -> Decimal:
+        """The unsigned units that are held, and that an unconfirmed entry may add."""
+        return abs(self.position.units) + abs(self.orders.may_add)
+
+    @property
+    def expected_units(self) -> Decimal:
+        """The position once the orders under way have filled."""
+        units = self.position.units + self.orders.may_add
+        return units + clamp_toward_zero(self.orders.may_cut, -units)
 
     @property
     def is_open(self) -> bool:
         """Whether anything of ours is, or may be, at the venue."""
-        latest = self.orders.latest
-        return bool(self.position.units or self.orders.unconfirmed_units or (latest and not latest.finalised))
+        return bool(self.position.units or self.orders.unconfirmed_units or self.orders.unfinalised)
 
     @property
     def latest_news(self) -> str:
         order = self.orders.latest
-        return self.blocks.venue_error or (f"the order is {order.state}; {order.detail}" if order else "no order")
+        return self.blocks.trouble or (f"the order is {order.state}; {order.detail}" if order else "no order")
 
-    def trades(self, strategy: StrategySettings) -> bool:
-        """Say whether this state is about the symbol and the lot that the strategy now has."""
-        return (self.symbol, self.units_in_lot) == (strategy.symbol, strategy.contract.contract_size)
-
-    def entry_block(self, overall: LossLimitState) -> tuple[str, str] | None:
-        """Say what keeps every entry out, if anything does, as a code and in words."""
+    @property
+    def entry_block(self) -> Block | None:
+        """What keeps every entry in this symbol out, if anything does."""
         blocks = self.blocks
         if blocks.lock:
-            return "locked", f"locked until `habibot resume`: {blocks.lock}"
+            return Block("locked", f"locked until `habibot resume`: {blocks.lock}")
+        if blocks.not_tradeable:
+            return Block("venue", f"the venue refuses: {blocks.not_tradeable}")
+        if blocks.dust:
+            text = "what is left of the position is under the venue's smallest order; close it by hand"
+            return Block("remainder", text)
+        return Block("foreign", FOREIGN) if self.position.external_units else None
+
+    def note_terms(self, venue_symbol: str, units_in_lot: float) -> None:
+        """Take the venue's name and the lot, which may not have been known at first."""
+        self.venue_symbol, self.units_in_lot = venue_symbol, units_in_lot
+
+
+class StrategyState(Stored):
+    """What holds for all the symbols of one strategy on one real account."""
+
+    account: str
+    strategy: str
+    currency: str
+    losses: LossLimitState = Field(default_factory=LossLimitState)
+    shortfall: ImplementationShortfall = Field(default_factory=ImplementationShortfall)
+    flattened: bool = False
+    venue_error: str | None = None  # at the last poll
+    connected_at: float = 0  # tells the latest of a strategy's accounts
+
+    def flatten(self) -> None:
+        self.flattened = True
+
+    def resume(self) -> None:
+        self.flattened = False
+        self.losses.reset()
+
+    def note_poll(self, error: str | None) -> None:
+        self.venue_error = error
+
+    def note_connected(self, now: float) -> None:
+        self.connected_at = now
+
+    def entry_block(self, overall: LossLimitState) -> Block | None:
+        """Say what keeps the strategy flat, if anything does."""
         for scope, losses in (("", self.losses), ("over all strategies, ", overall)):
             if losses.halt:
                 until = "00:00 UTC" if losses.halt_ends else "`habibot resume`"
-                return "halted", f"halted until {until}: {scope}{losses.halt}"
-        if blocks.flattened:
-            return "paused", "flattened, and paused until `habibot resume`"
-        if blocks.not_tradeable:
-            return "venue", f"the venue refuses: {blocks.not_tradeable}"
-        if blocks.dust:
-            return "remainder", "what is left of the position is under the venue's smallest order; close it by hand"
-        return ("foreign", "a position that is not ours shares the symbol") if self.position.external_units else None
+                return Block("halted", f"halted until {until}: {scope}{losses.halt}")
+        return Block("paused", "flattened, and paused until `habibot resume`") if self.flattened else None

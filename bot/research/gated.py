@@ -8,10 +8,11 @@ import numpy as np
 from bot.config.strategy import StrategySettings
 from bot.engine.snapshot import ATR_PERIOD
 from bot.execution.blackouts import last_through
+from bot.execution.rules import rules_of
 from bot.research.symbol_result import SymbolResult, chunks
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.fills import Rates
-from kernels.gated import ACCOUNT, BOOK, BOUND, ROW, Books, Rules, follow_steps
+from kernels.gated import ACCOUNT, BOOK, BOUND, ROW, Books, follow_steps
 from kernels.limits import DRAWDOWN, LIMITS
 from kernels.records import POSITION, TARGET
 from strategies.market.bars import iso
@@ -32,7 +33,7 @@ def follow(strategy: StrategySettings, times: Integers, symbols: Sequence[Symbol
     traded = [(symbol, symbol.market, own) for symbol, own in zip(symbols, lots, strict=True) if symbol.market]
     if not (gate.any() and traded):
         return GatedAccount(profit, lots, {}, None)
-    state, rules = _books(strategy, [market for _, market, _ in traded], times), _rules(strategy)
+    state, rules = _books(strategy, [market for _, market, _ in traded], times), rules_of(strategy)
     waits = [_waits(strategy, symbol, market) for symbol, market, _ in traded]
     first = int(gate.argmax())
     for book, (symbol, _, _) in zip(state.books, traded, strict=True):  # a position that is joined has its levels
@@ -61,13 +62,6 @@ def _described(bound: np.void) -> dict[str, Any]:
         "mean_cut": float(bound["cut"] / bound["times"]),
         "peak": float(bound["peak"]) or None,
     }
-
-
-def _rules(strategy: StrategySettings) -> Rules:
-    is_sized, timeframe = strategy.sizer is not None, strategy.timeframe
-    own = strategy.compounds, is_sized, is_sized or len(strategy.members) > 1
-    limits: dict[str, Any] = {key: float(value or 0) for key, value in strategy.risk if key in Rules._fields}
-    return Rules(float(strategy.capital), timeframe, 10 * max(DAY, timeframe), *own, **limits)
 
 
 def _books(strategy: StrategySettings, markets: Sequence[Market], times: Integers) -> Books:

@@ -41,7 +41,6 @@ class StrategyRunner:
         self._telemetry = StrategyTelemetry(name, engine, services.metrics)
         self._wake, self._training_wanted = asyncio.Event(), asyncio.Event()
         self.feed = StrategyFeed(name, engine, row.identity, services, self._telemetry, self._wake.set)
-        self._decided_fresh = False
         self._on_commit: Callable[[], None] = lambda: None
         self._trainer, self._own_processes = services.trainer, ExitStack()
         if is_plugin(engine.strategy.policy):
@@ -59,9 +58,9 @@ class StrategyRunner:
             return None
         if self.row.failure:
             return TargetSnapshot(self.strategy, None, exit_cause="failure")
-        snapshot = self.engine.snapshot(self._decided_fresh, may_enter=not self.row.paused)
+        snapshot = self.engine.snapshot(may_enter=not self.row.paused)
         return snapshot._replace(
-            target=None if self.feed.is_behind else snapshot.target, received_at=self.feed.received_at
+            targets=None if self.feed.is_behind else snapshot.targets, received_at=self.feed.received_at
         )
 
     def relist(self, listed: Mapping[str, Instrument]) -> None:
@@ -109,7 +108,6 @@ class StrategyRunner:
 
     def set_paused(self, paused: bool) -> None:
         self.row = self.row._replace(paused=paused)
-        self._decided_fresh &= paused  # after `resume` the real account waits for the next entry
 
     def note_device(self, device: str | None) -> None:
         self.row = self.row._replace(device=device)
@@ -148,7 +146,6 @@ class StrategyRunner:
                 panel, fresh = feed.backlog.block(feed.sealer.sealed)
                 if len(panel) and (step := self.engine.on_bars(panel, fresh, not fresh and self._may_not_wait(panel))):
                     self._record(step)
-                    self._decided_fresh = fresh
                 if moved := bool(step) or not len(panel):  # a step may hold only bars that are inputs
                     feed.backlog.advance(len(step.panel) if step else 0)
             if ended := feed.ended():
@@ -156,7 +153,7 @@ class StrategyRunner:
             if moved or ended:
                 self._journal.save_engine_state(self.name, self.engine.state)
         if step:
-            self._telemetry.step(step, self._decided_fresh, self._clock.monotonic() - started)
+            self._telemetry.step(step, fresh, self._clock.monotonic() - started)
         if ended:
             self._telemetry.delisting([each.terms.symbol for each in ended])
         return moved

@@ -69,8 +69,6 @@ def _with_points(strategy: StrategySettings, points: Mapping[str, float | None])
 def restore_engine(name: str, strategy: StrategySettings, journal: Journal) -> tuple[Engine, StrategyRow]:
     """Return a strategy's engine as the journal left it, and its row under the present settings."""
     require_convertible(name, strategy := settled(name, strategy, journal))
-    if strategy.live and (strategy.sizer or strategy.is_portfolio):
-        raise UserError(f"{name}: real orders do not follow `sizing`; remove it, or trade on paper")
     frozen = frozen_model(strategy)
     if frozen and (learned_on := frozen.other_symbols(strategy.traded)):
         log.warning("the model was trained on another symbol", strategy=name, trained_on=learned_on)

@@ -161,16 +161,6 @@ class Venue(Protocol):
         A perpetual's bars have the further column `funding`. A `DelistedError` comes only when no bar is left to give.
         """
 
-    async def quote(self, symbol: str) -> Quote: ...
-
-    async def position(self, symbol: str) -> PositionReport: ...
-
-    async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        """Return the deals after a cursor, oldest first, and the next cursor. None asks only for the present cursor.
-
-        A deal may come again under the same id. None may be missed, even if the history shows it late.
-        """
-
     async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
         """Return the symbols' quotes. Like the next two, it asks about the account, and not about each symbol.
 

@@ -93,7 +93,13 @@ def test_a_migration_keeps_a_copy_and_loses_no_row_and_no_value(config):
         query = "SELECT strategy, time, open, high, low, close, volume, spread, fresh FROM bars"
         assert journal.db.execute(query).fetchall() == in_price != []
         ledger = Ledger(journal)
-        pairs = [(ledger.states_of(name)[0], text) for _, name, text in old.execute("SELECT * FROM books")]
+        pairs = []
+        for account, name, text in old.execute("SELECT * FROM books"):
+            whole = ledger.strategy(account, name).model_dump(
+                mode="json", exclude={"account", "strategy", "currency"}, exclude_unset=True
+            )
+            parts = [ledger.states_of(name)[0].model_dump(mode="json", exclude_unset=True), whole]
+            assert sorted(leaves(parts), key=repr) == sorted(leaves(json.loads(text)), key=repr)
         pairs += [(ledger.order(key), text) for key, text in old.execute("SELECT id, ticket FROM orders")]
         for name, text in old.execute("SELECT name, state FROM strategies"):
             kept = {
@@ -181,7 +187,7 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
     bars = habibot.read_bars(RELEASED / "EURUSD.csv.gz").bars
     venue = SimulatedVenue(("EURUSD", "GBPUSD", "AUDUSD", "NZDUSD"))
     clock = FastClock(speed=10**6)
-    clock.now = lambda: venue.now
+    clock.now, clock.sleep = lambda: venue.now, lambda _: asyncio.sleep(0)
     venue.now = int(bars["time"][STORED_BARS]) + 10
     for symbol in ("EURUSD", "NZDUSD"):
         market = venue.markets[symbol]
@@ -208,8 +214,9 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
             service.publish(name, runner.snapshot())
         running = asyncio.create_task(service.run(venue))
         await settle()
-        assert (venue.sent, service.managers["pinned"].state.lots, alerts()) == ([], 0.1, [])
-        assert service.managers["in_doubt"].tracker.is_busy
+        assert (service.ledger.states_of("pinned")[0].lots, alerts()) == (0.1, [])
+        assert {(order.symbol, order.reduce_only) for order in venue.sent} == {("NZDUSD", True)}  # doubt holds no exit
+        assert service.ledger.states_of("in_doubt")[0].orders.under_way
         for bar in bars[STORED_BARS:].tolist():
             for name in ("pinned", "locked", "halted")[: 3 if len(venue.sent) < 4 else 1]:
                 runners[name].feed.receive(
@@ -225,7 +232,7 @@ async def test_it_trades_on_with_its_position_its_lock_its_halt_and_its_order_in
         await asyncio.wait([running])
         assert_as_released(journal.trades("pinned"), "pinned")
     assert {order.symbol for order in venue.sent if not order.reduce_only} == {"EURUSD"}
-    locked, halted = (service.managers[name].state.orders.skipped for name in ("locked", "halted"))
+    locked, halted = (service.ledger.states_of(name)[0].orders.skipped for name in ("locked", "halted"))
     assert (locked.startswith("locked until"), halted.startswith("halted until")) == (True, True)
 
 

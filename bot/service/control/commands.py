@@ -10,6 +10,7 @@ from bot.service.control.socket import Command
 from bot.service.execution import ExecutionService
 from bot.service.runner import Runners, StrategyRunner
 from bot.service.services import Services
+from bot.text import listing
 
 log = structlog.get_logger()
 
@@ -39,9 +40,8 @@ class CommandHandler:
         if command.action in ("pause", "flatten", "resume"):
             known |= dict.fromkeys(name for name in self._services.journal.names() if name in self._unstarted)
         if command.action in ("flatten", "resume"):
-            known |= dict.fromkeys(
-                state.strategy for state in self._execution.ledger.states if state.is_open or state.blocks.flattened
-            )
+            known |= dict.fromkeys(state.strategy for state in self._execution.ledger.states if state.is_open)
+            known |= dict.fromkeys(each.strategy for each in self._execution.ledger.strategies if each.flattened)
         if command.strategy is not None and command.strategy not in known:
             raise UserError(f"the running daemon has no strategy {command.strategy}; it has {', '.join(known)}")
         if command.model and command.action != "pin":
@@ -81,7 +81,7 @@ class CommandHandler:
             return "resumed; it is not live, so no order is sent"
         if risk and risk.losses.halt:
             return "resumed, but all strategies are halted; `habibot resume` without --strategy lifts that"
-        return "resumed; the real account waits for the next virtual entry"
+        return f"resumed; the real account waits for the next {'close' if runner.strategy.tracks else 'virtual entry'}"
 
     def _flatten(self, name: str, command: Command) -> str:
         self._pause(name, command)
@@ -91,7 +91,7 @@ class CommandHandler:
             + ("" if state.account == account else f" as soon as {state.account} is connected")
             for state in self._execution.flatten(name)
         ]
-        return f"{', '.join(notes) or 'no real position'}; paused until `habibot resume`"
+        return f"{listing(notes) or 'no real position'}; paused until `habibot resume`"
 
     def _retrain(self, name: str, _: Command) -> str:
         engine = self._training_runner(name).engine

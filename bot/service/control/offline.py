@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from bot.clock import SYSTEM_CLOCK
@@ -12,16 +13,16 @@ from bot.config.load import load_config, load_part
 from bot.config.risk import AccountRiskSettings
 from bot.config.schema import BrokerConfig
 from bot.errors import UserError
+from bot.execution.account_manager import AccountManager
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import OrderManager
-from bot.execution.risk_engine import RiskEngine
+from bot.execution.preflight import spec_to_close
 from bot.execution.state import ExecutionState
 from bot.retry import retry
 from bot.store.journal import Journal
 from bot.store.lock import exclusive
 from bot.venues.venue import VenueError, open_venue
 
-_PATIENCE = 60  # seconds for the positions to close
+_PATIENCE = 60  # seconds for the positions to close, and one more for each
 
 
 def pause(config: Path, state_dir: Path, strategy: str | None) -> str:
@@ -68,15 +69,18 @@ async def _close(broker: BrokerSettings | None, ledger: Ledger, states: list[Exe
         raise UserError("the config has no `broker` section")
     async with open_venue(broker, ledger.owner) as venue:
         account = await retry(venue.account, (VenueError,), tries=4)
-        risk = RiskEngine(ledger, account, AccountRiskSettings(), SYSTEM_CLOCK.now())
+        manager = AccountManager(venue, ledger, account, AccountRiskSettings(), SYSTEM_CLOCK)
 
-        async def close(state: ExecutionState) -> str | None:
+        async def take_up(state: ExecutionState) -> None:
             if state.account != account.id:
-                return f"{state.symbol} is held on {state.account}, and the config names {account.id}"
-            spec = await retry(lambda: venue.spec(state.symbol), (VenueError,), tries=4)
-            manager = OrderManager(state, spec, venue, ledger, risk, SYSTEM_CLOCK)
-            is_closed = await manager.step_until(lambda: not state.is_open, _PATIENCE)
-            return None if is_closed else f"{state.symbol} is still open ({state.latest_news})"
+                raise UserError(f"{state.symbol} is held on {state.account}, and the config names {account.id}")
+            manager.manage(state, await retry(partial(spec_to_close, venue, state), (VenueError,), tries=4))
 
-        if left := [str(each) for each in await asyncio.gather(*map(close, states), return_exceptions=True) if each]:
+        left = [str(each) for each in await asyncio.gather(*map(take_up, states), return_exceptions=True) if each]
+        managed = [each.state for each in manager.managers]
+        await manager.step_until(lambda: not any(state.is_open for state in managed), _PATIENCE + len(managed))
+        left += [
+            f"{each.symbol} is still open ({manager.error or each.latest_news})" for each in managed if each.is_open
+        ]
+        if left:
             raise UserError("; ".join(left))

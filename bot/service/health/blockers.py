@@ -5,8 +5,7 @@ from typing import NamedTuple
 from bot.config.strategy import StrategySettings
 from bot.engine.snapshot import gate_block_reason
 from bot.engine.state import EngineState
-from bot.execution.ledger import Ledger
-from bot.execution.state import ExecutionState
+from bot.execution.view import RealAccount
 from bot.store.journal import StrategyRow
 from strategies.market.bars import iso
 
@@ -50,13 +49,14 @@ def virtual_blocker(strategy: StrategySettings, state: EngineState, now: float) 
 
 
 def real_blocker(
-    strategy: StrategySettings, state: EngineState, paused: bool, real: ExecutionState | None, ledger: Ledger, at: float
+    strategy: StrategySettings, state: EngineState, paused: bool, real: RealAccount | None, at: float
 ) -> Blocker | None:
     if paused:
         return Blocker("paused", "paused: the real account opens nothing until `habibot resume`")
     if not strategy.live:
         return Blocker("not_live", "`live` is not true")
-    if real and (block := real.entry_block(ledger.losses(real.account))):
+    own = real.positions.get(strategy.symbol) if real else None
+    if real and (block := real.block or (own and own.block)):
         return Blocker(*block)
     if reason := virtual_blocker(strategy, state, at):
         return reason
@@ -64,10 +64,14 @@ def real_blocker(
         return Blocker("gate", unproven)
     if real is None:
         return Blocker("venue", "the venue has not answered yet")
-    if real.blocks.venue_error:
-        return Blocker("venue", real.blocks.venue_error)
-    if real.orders.skipped and not real.position.units:
-        return Blocker("skipped", f"the last entry was skipped: {real.orders.skipped}")
+    if error := real.venue_error or (own and own.trouble):
+        return Blocker("venue", error)
+    if own is None or strategy.tracks:
+        return None
+    if own.waiting:
+        return Blocker("waiting", f"the entry waits: {own.waiting}")
+    if own.skipped and not own.lots:
+        return Blocker("skipped", f"the last entry was skipped: {own.skipped}")
     virtual = state.sole.account.position if state.sole.account.target.keep else state.sole.account.target
     if virtual.lots and not real.is_open:
         return Blocker("waiting", "the virtual account is in a trade, and the real one waits for its next entry")

@@ -17,7 +17,7 @@ from bot.config.strategy import StrategySettings
 from bot.engine.plugins import CHECKED_DECISIONS, check_policy
 from bot.engine.training import train
 from bot.errors import UserError
-from bot.execution.preflight import tradeable_specs
+from bot.execution.preflight import refusals, tradeable_specs
 from bot.execution.test_trade import place_test_trade
 from bot.feeds.messages import Stream
 from bot.mqtt import MqttConnection, subscribe
@@ -30,11 +30,11 @@ from bot.service.telemetry.metrics import Metrics
 from bot.store.journal import Journal
 from bot.store.listing import settled
 from bot.store.lock import is_running
-from bot.text import plain
+from bot.text import listing, plain
 from bot.training.backends import device_for
 from bot.training.frozen import frozen_model
 from bot.training.trainer import warm_up_training
-from bot.venues.venue import VenueError, open_venue
+from bot.venues.venue import DelistedError, VenueError, open_venue
 from kernels.device import open_device
 from kernels.workers import Worker
 from strategies.market.bars import NO_BARS, iso
@@ -133,7 +133,9 @@ async def _account(broker: BrokerSettings, config: Config) -> str:
     live = {name: await _listed(name, config) for name, strategy in config.strategies.items() if strategy.live}
     async with open_venue(broker, "hbread") as venue:
         account = await venue.account()
-        await tradeable_specs(venue, live)
+        for specs in (await tradeable_specs(venue, live)).values():
+            if refused := [error for error in refusals(specs).values() if not isinstance(error, DelistedError)]:
+                raise UserError(listing(refused, 3))
     kind = "demo" if account.demo else "REAL MONEY"
     return f"{account.id} ({kind}), equity {account.equity:,.2f} {account.currency}; live: {', '.join(live) or 'none'}"
 

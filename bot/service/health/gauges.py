@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 from bot.clock import Clock
 from bot.engine.relevance import PARTS
 from bot.engine.schedule import is_overdue
-from bot.execution.order_manager import OrderManager
 from bot.execution.orders import OUTCOMES
+from bot.execution.view import RealAccount, real_account
 from bot.service.execution import ExecutionService
 from bot.service.health.blockers import failure_blocker, real_blocker, virtual_blocker
 from bot.service.health.monitor import HealthMonitor
@@ -41,16 +41,18 @@ class Gauges(Collector):
         return families.values()
 
     def _readings(self, now: float) -> Iterator[Reading]:
-        risk, managers = self._execution.risk, dict(self._execution.managers)
-        owned = [(runner.name, self._strategy(runner, managers.get(runner.name), now)) for runner in self._runners]
-        for name, readings in (*owned, *((name, _real(manager)) for name, manager in managers.items())):
+        risk, account = self._execution.risk, self._execution.account
+        managers = {name: each for name, each in dict(account.strategies).items() if each.managers} if account else {}
+        reals = {name: real for name in managers if (real := real_account(self._execution.ledger, name))}
+        owned = [(runner.name, self._strategy(runner, reals.get(runner.name), now)) for runner in self._runners]
+        for name, readings in (*owned, *((name, _real(real, managers[name].outcomes)) for name, real in reals.items())):
             yield from (each._replace(labels={"strategy": name, **each.labels}) for each in readings)
         if risk:
             currency = {"currency": risk.account.currency}
             yield Reading("real_equity", "The real account's equity, by the venue", risk.account.equity, currency)
             yield Reading("real_margin", "Its margin in use", risk.account.margin, currency)
 
-    def _strategy(self, runner: StrategyRunner, manager: OrderManager | None, now: float) -> Iterator[Reading]:
+    def _strategy(self, runner: StrategyRunner, real: RealAccount | None, now: float) -> Iterator[Reading]:
         strategy, state, model = runner.strategy, runner.engine.state, runner.engine.lifecycle.model
         account, gate = state.sole.account, state.gate
         yield Reading("virtual_position_lots", "The virtual position; negative is short", account.position.lots)
@@ -74,10 +76,9 @@ class Gauges(Collector):
         yield Reading("gate_open", "1 while the evidence gate is open", gate.open)
         evidence = min(gate.evidence / gate.threshold, 1)
         yield Reading("gate_evidence_ratio", "The evidence of an edge, as a share of what opens the gate", evidence)
-        real = manager.state if manager else None
         reasons = {
             "virtual": virtual_blocker(strategy, state, now),
-            "real": real_blocker(strategy, state, runner.row.paused, real, self._execution.ledger, now),
+            "real": real_blocker(strategy, state, runner.row.paused, real, now),
         }
         for kind, reason in reasons.items():
             reason = failure_blocker(runner.row) or reason
@@ -85,15 +86,14 @@ class Gauges(Collector):
             yield Reading("not_trading", "1 with the reason, or 0 with the reason none", bool(reason), labels)
 
 
-def _real(manager: OrderManager) -> Iterator[Reading]:
-    state, position = manager.state, manager.state.position
-    profit = position.profits[-1]
-    yield Reading("venue_connected", "1 while the venue answers", manager.is_connected)
-    yield Reading("real_position_lots", "The real position; negative is short", state.lots)
-    yield Reading("real_exposure", "Its value", state.worst_case_value)
-    yield Reading("real_profit", "After fees, with the open position", profit)
-    yield Reading("real_drawdown", "How far that lies under its best", max(state.losses.peak - profit, 0))
-    yield Reading("real_fees", "Commission, swap and funding so far", position.fees)
-    yield Reading("real_slippage", "What fills have cost so far beyond the virtual account's", position.slippage)
+def _real(real: RealAccount, outcomes: Mapping[str, int]) -> Iterator[Reading]:
+    lots = sum(position.lots for position in real.positions.values())
+    yield Reading("venue_connected", "1 while the venue answers", real.venue_error is None)
+    yield Reading("real_position_lots", "The real position; negative is short", lots)
+    yield Reading("real_exposure", "Its value", real.exposure)
+    yield Reading("real_profit", "After fees, with the open position", real.profit)
+    yield Reading("real_drawdown", "How far that lies under its best", real.drawdown)
+    yield Reading("real_fees", "Commission, swap and funding so far", real.fees)
+    yield Reading("real_slippage", "What fills have cost so far beyond the virtual account's", real.slippage)
     for outcome in (*OUTCOMES, "skipped"):
-        yield Reading("orders_total", "Real orders", manager.tracker.outcomes[outcome], {"outcome": outcome})
+        yield Reading("orders_total", "Real orders", outcomes[outcome], {"outcome": outcome})

@@ -10,7 +10,7 @@ from bot.engine.schedule import is_overdue
 from bot.engine.snapshot import gate_block_reason
 from bot.errors import UserError
 from bot.execution.ledger import Ledger
-from bot.execution.state import ExecutionState
+from bot.execution.view import RealAccount, RealPosition, real_account, real_accounts
 from bot.model_files import model_path
 from bot.service.health.blockers import failure_blocker, real_blocker, virtual_blocker
 from bot.store.journal import Journal, TrainingRow
@@ -30,9 +30,13 @@ def status(config: Config, only: str | None = None, broken: Mapping[str, UserErr
     if running is False:
         for facts in strategies.values():
             facts["not_trading"] = "the daemon is not running"
-    managed = [state for name, facts in strategies.items() if facts["live"] for state in ledger.states_of(name)[-1:]]
-    unmanaged = [state for state in ledger.states if state.is_open and state not in managed]
-    left = [{"strategy": state.strategy, **_real(state)} for state in unmanaged]
+    managed = [real_account(ledger, name) for name, facts in strategies.items() if facts["live"]]
+    left = [
+        {"strategy": real.strategy, **_real(real, position)}
+        for real in real_accounts(ledger)
+        for position in real.positions.values()
+        if position.is_open and real not in managed
+    ]
     strategies |= {name: {"not_trading": str(error)} for name, error in broken.items()}
     if only is not None:
         left = [facts for facts in left if facts["strategy"] == only]
@@ -46,7 +50,7 @@ def _strategy(
     name: str, strategy: StrategySettings, journal: Journal, ledger: Ledger, running: bool, now: float
 ) -> dict[str, Any]:
     row, state = journal.strategy(name), journal.engine_state(name)
-    real = next(reversed(ledger.states_of(name)), None)
+    real = real_account(ledger, name)
     paused = row is not None and row.paused
     if running:
         strategy = strategy.model_copy(update={"live": row is not None and row.live})
@@ -55,7 +59,7 @@ def _strategy(
     target = state.sole.account.target
     reason = virtual_blocker(strategy, state, now)
     if strategy.live or paused:
-        reason = real_blocker(strategy, state, paused, real, ledger, now)
+        reason = real_blocker(strategy, state, paused, real, now)
     reason = failure_blocker(row) or reason
     not_trading = reason.text if reason else None
     if running and row is None:
@@ -83,21 +87,21 @@ def _strategy(
         "days_to_open": (wait := state.seconds_to_open) and round(wait / DAY, 1),
         "live": strategy.live,
         "paused": paused,
-        "real": real and _real(real),
+        "real": real and (own := real.positions.get(strategy.symbol)) and _real(real, own),
         "not_trading": not_trading,
     }
 
 
-def _real(state: ExecutionState) -> dict[str, Any]:
+def _real(real: RealAccount, position: RealPosition) -> dict[str, Any]:
     return {
-        "account": state.account,
-        "symbol": state.symbol,
-        "position": state.lots,
-        "stop": state.stops.stop if state.position.units else None,
-        "profit": state.position.profits[-1],
-        "fees": state.position.fees,
-        "currency": state.currency,
-        "last_order": state.orders.latest and state.orders.latest.state,
+        "account": real.account,
+        "symbol": position.symbol,
+        "position": position.lots,
+        "stop": position.stop,
+        "profit": position.profit,
+        "fees": position.fees,
+        "currency": real.currency,
+        "last_order": position.last_order,
     }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bot.store.migrations import schema_1, schema_2, schema_3, schema_4, schema_5
+from bot.store.migrations import schema_1, schema_2, schema_3, schema_4, schema_5, schema_6
 
 MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
     schema_1.migrate,
@@ -16,6 +16,7 @@ MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
     schema_3.migrate,
     schema_4.migrate,
     schema_5.migrate,
+    schema_6.migrate,
 )
 
 

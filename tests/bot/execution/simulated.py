@@ -1,28 +1,46 @@
 """A venue on an invented clock that misbehaves to order, and a harness of real order managers around it."""
 
-import asyncio
+import json
+from collections import Counter
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 from bot.config.risk import AccountRiskSettings
-from bot.engine.snapshot import EntryContext, TargetPosition, TargetSnapshot
+from bot.engine.snapshot import DecisionContext, TargetPosition, TargetSnapshot
 from bot.engine.trade import Trade
+from bot.execution.account_manager import AccountManager
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import OrderManager
-from bot.execution.position import clamp_toward_zero
-from bot.execution.risk_engine import RiskEngine
+from bot.execution.view import real_account
 from bot.store.bars import bar_row
 from bot.store.journal import Journal
-from bot.venues.venue import ZERO, Account, Deal, InstrumentSpec, OrderReport, PositionReport, Quote, VenueError
+from bot.venues.venue import (
+    ZERO,
+    Account,
+    Deal,
+    DelistedError,
+    History,
+    InstrumentSpec,
+    OrderReport,
+    PositionReport,
+    Quote,
+    VenueError,
+)
 from strategies.market.instrument import guess_instrument
 from strategies.market.market import Market
+from strategies.market.settings import MarketSettings
 from tests.clocks import FastClock
 from tests.helpers import add_trade, at, fast_strategy
 
 WEDNESDAY = at("2024-04-10T09:00")
 LOT = Decimal(100_000)
 SPREAD, FEE = 0.0001, 0.00004
+
+
+def within(units, limit):
+    """As much of the units as lies between 0 and the limit."""
+    return min(units, limit, key=abs) if units * limit > 0 else ZERO
 
 
 class FakeSymbol:
@@ -35,6 +53,20 @@ class FakeSymbol:
         self.bid, self.ours, self.theirs, self.price, self.stop, self.take = 1.1, ZERO, ZERO, 0.0, None, None
         self.cash = 0.0  # what our deals have paid and brought
         self.deals, self.past = [], [(0, PositionReport())]
+        self.trades = []  # our units with their prices, oldest first
+        self.is_shut = self.is_delisted = False
+
+    def book(self, units, price):
+        """Returns the profit, first in, first out."""
+        profit = 0.0
+        while self.trades and (closed := within(-units, self.trades[0][0])):
+            profit, units = profit + float(closed) * (price - self.trades[0][1]), units + closed
+            self.trades[0][0] -= closed
+            self.trades = [trade for trade in self.trades if trade[0]]
+        self.trades += [[units, price]] if units else []
+        if held := sum(size for size, _ in self.trades):
+            self.price = sum(float(size / held) * paid for size, paid in self.trades)
+        return profit
 
 
 class SimulatedVenue:
@@ -50,13 +82,14 @@ class SimulatedVenue:
         self.history_lag = self.position_lag = 0
         self.fates, self.sent, self.delayed, self.endings = [], [], [], {}
         self.down, self.refuses_stops, self.drops_stops, self.stops_linger = set(), False, False, False
-        self.quote_changes = {}
+        self.quote_changes, self.states_profit, self.calls = {}, False, Counter()
 
     @property
     def market(self):
         return next(iter(self.markets.values()))
 
     async def hook(self, call):
+        self.calls[call] += 1
         if call in self.down:
             raise VenueError(f"{call} is down")
 
@@ -81,23 +114,27 @@ class SimulatedVenue:
     def by_hand(self, units, market=None):
         """In a shared position the user's own units go first."""
         market = market or self.market
-        ours = (
-            clamp_toward_zero(units - clamp_toward_zero(units, -market.theirs), -market.ours) if self.shared else ZERO
-        )
+        ours = within(units - within(units, -market.theirs), -market.ours) if self.shared else ZERO
         self.deal(market, ours, units - ours, "manual")
+
+    def delist(self, market):
+        """The venue settles what is held at the last price."""
+        market.is_delisted = market.is_shut = True
+        self.deal(market, -market.ours, -market.theirs, "liquidation")
+        market.stop = market.take = None
+        self.note(market)
 
     def deal(self, market, ours, theirs, cause, order=None):
         units = ours + theirs * self.shared
         price = market.bid + SPREAD * (units > 0)
-        market.price = price if not market.ours else market.price
+        profit = market.book(ours, price)
         market.ours, market.theirs = market.ours + ours, market.theirs + theirs
         market.cash -= float(ours) * price + abs(float(ours)) * FEE
         if not (market.ours or (self.shared and market.theirs) or self.stops_linger):
             market.stop = market.take = None
         if units:
-            market.deals.append(
-                Deal(str(len(market.deals)), self.now, units, price, abs(float(units)) * FEE, cause, order)
-            )
+            deal = Deal(str(len(market.deals)), self.now, units, price, abs(float(units)) * FEE, cause, order)
+            market.deals.append(deal._replace(profit=profit) if self.states_profit else deal)
         self.note(market)
 
     def note(self, market):
@@ -106,18 +143,20 @@ class SimulatedVenue:
 
     def execute(self, order, units):
         market = self.markets[order.symbol]
-        if order.reduce_only:
-            units = clamp_toward_zero(units, -market.ours - market.theirs * self.shared)
+        if market.is_shut:
+            units = ZERO
+        elif order.reduce_only:
+            units = within(units, -market.ours - market.theirs * self.shared)
         elif (market.bid + SPREAD * (units > 0) - float(order.limit_price)) * float(units) > 0:
             units = ZERO
-        elif not self.drops_stops:
-            market.stop, market.take = order.stop, order.take
+        else:
+            market.stop, market.take = (None, None) if self.drops_stops else (order.stop, order.take)
         self.on_fill(order, market, units)
         if units:
             ours = (
-                clamp_toward_zero(units, -market.ours)
+                within(units, -market.ours)
                 if order.reduce_only
-                else units - clamp_toward_zero(units, -market.theirs * self.shared)
+                else units - within(units, -market.theirs * self.shared)
             )
             self.deal(market, ours, units - ours, "order", order.id)
         self.endings[order.id] = self.now, OrderReport("ended", units)
@@ -136,28 +175,39 @@ class SimulatedVenue:
         return guess_instrument(symbol)
 
     async def spread(self, symbol):
-        quote = await self.quote(symbol)
-        return quote.ask - quote.bid
+        return SPREAD
 
     async def spec(self, symbol):
+        if self.markets[symbol].is_delisted:
+            raise DelistedError(f"{symbol} is delisted")
         return self.markets[symbol].spec
 
     async def require_trading(self, symbol):
         pass
 
-    async def quote(self, symbol):
-        await self.hook("quote")
-        bid = self.markets[symbol].bid
-        return Quote(self.now, bid, bid + SPREAD, True, 1, 0.02)._replace(**self.quote_changes)
+    async def quotes(self, symbols):
+        await self.hook("quotes")
+        return {symbol: self._quote(self.markets[symbol]) for symbol in symbols if not self.markets[symbol].is_delisted}
 
-    async def position(self, symbol):
-        await self.hook("position")
-        return next(held for time, held in self.markets[symbol].past[::-1] if time <= self.now - self.position_lag)
+    def _quote(self, market):
+        quote = Quote(self.now, market.bid, market.bid + SPREAD, not market.is_shut, 1, 0.02)
+        return quote._replace(**self.quote_changes) if self.quote_changes else quote
 
-    async def deals(self, symbol, mark):
-        await self.hook("deals")
-        seen = [deal for deal in self.markets[symbol].deals if deal.time <= self.now - self.history_lag]
-        return [] if mark is None else seen[max(int(mark) - 1, 0) :], str(len(seen))
+    async def positions(self, symbols):
+        await self.hook("positions")
+        until = self.now - self.position_lag
+        return {
+            symbol: next(held for time, held in reversed(self.markets[symbol].past) if time <= until)
+            for symbol in symbols
+        }
+
+    async def histories(self, cursors):
+        await self.hook("histories")
+        return {symbol: self._history(self.markets[symbol], cursor) for symbol, cursor in cursors.items()}
+
+    def _history(self, market, cursor):
+        seen = [deal for deal in market.deals if deal.time <= self.now - self.history_lag]
+        return History([] if cursor is None else seen[max(int(cursor) - 1, 0) :], str(len(seen)))
 
     async def find(self, order):
         await self.hook("find")
@@ -172,8 +222,10 @@ class SimulatedVenue:
         return answer
 
     def treat(self, order, fate):
+        if self.markets[order.symbol].is_shut:
+            return OrderReport("rejected", detail="the market is closed")
         if fate in ("reject", "lose order"):
-            return OrderReport("rejected", detail="no") if fate == "reject" else OrderReport("unknown")
+            return OrderReport("rejected", detail="no") if fate == "reject" else OrderReport("unknown", detail="code 7")
         if isinstance(fate, tuple):  # an answer now, and the fill after some seconds
             self.delayed.append((self.now + fate[1], order))
             return OrderReport(fate[0])
@@ -183,6 +235,8 @@ class SimulatedVenue:
     async def set_stops(self, symbol, stop, take):
         await self.hook("set_stops")
         market = self.markets[symbol]
+        if market.is_shut:
+            return "the market is closed"
         held = market.ours + market.theirs * self.shared
         away = (market.bid + SPREAD * (held < 0) - float(stop or 0)) * (1 if held > 0 else -1)
         if stop and (self.refuses_stops or not (held or self.stops_linger) or away <= market.spec.min_stop_distance):
@@ -192,29 +246,64 @@ class SimulatedVenue:
         return None
 
 
-class ScriptedTargets:
-    """A virtual account that is told what to hold."""
+@cache
+def _markets(symbols, keys):
+    """A live strategy of these symbols, and the market of each."""
+    keys = json.loads(keys)
+    if len(symbols) == 1:
+        strategy = fast_strategy(symbol=symbols[0], live=True, **keys)
+    else:
+        strategy = fast_strategy(symbol=f"{len(symbols)} symbols", symbols=symbols, live=True, **keys)
+        shared = strategy.model_dump(include=set(MarketSettings.model_fields), exclude_unset=True)
+        strategy = strategy.with_members(MarketSettings.model_validate(shared | {"symbol": each}) for each in symbols)
+    return strategy, {terms.symbol: Market(terms, 0.00001, 1.1) for terms in strategy.members}
 
-    def __init__(self, venue, symbol, **keys):
-        self.venue, self.market, self.strategy = (
-            venue,
-            venue.markets[symbol],
-            fast_strategy(symbol=symbol, live=True, **keys),
-        )
-        self.target, self.last_bar = TargetPosition(0), 0
+
+class ScriptedSymbol:
+    """A virtual position that is told what to hold. Each call is a bar that has just closed."""
+
+    def __init__(self, venue, costs):
+        self.venue, self.market, self.costs = venue, venue.markets[costs.terms.symbol], costs
+        self.target, self.context = TargetPosition(0, market=costs), None
 
     def want(self, lots, stop=0.005, take=0.0, **changes):
-        """A new bar: an entry, or with no lots an exit."""
+        """A new virtual trade, or with no lots an exit."""
+        self.target = self.target._replace(lots=0)
+        self.resize(lots, stop, take, **changes)
+
+    def resize(self, lots, stop=0.005, take=0.0, **changes):
         bid, side = self.market.bid, 1 if lots > 0 else -1
-        entry = EntryContext(bid, stop, take, atr=0.0005, last_move=0.0005, round_trip=0.0002)._replace(**changes)
-        levels = bid - side * stop, take and bid + side * take
-        self.target = TargetPosition(self.target.bar + 1, lots, *levels, fresh=True, entry=entry if lots else None)
+        levels = stop and bid - side * stop, take and bid + side * take
+        self.context = DecisionContext(bid, SPREAD, *levels, stop, take, 0.0005, 0.0005, 0.0002)._replace(**changes)
+        self._decide(lots=lots)
 
     def hold(self, **changes):
-        self.target = self.target._replace(bar=self.target.bar + 1, entry=None, **changes)
+        levels = {key: changes.pop(key) for key in DecisionContext._fields if key in changes}
+        self.context = self.context and self.context._replace(**{"close": self.market.bid} | levels)
+        self._decide(**changes)
+
+    def _decide(self, **changes):
+        last, context = self.target, self.context
+        bar = max(int(self.venue.now) - self.costs.terms.timeframe, last.bar + 1)
+        opened = last.opened if last.held * last.lots > 0 else last.bar + self.costs.terms.timeframe
+        target = TargetPosition(bar, last.lots, last.lots, opened, True, "signal", self.costs, lambda: context)
+        self.target = target._replace(**changes)
+
+
+class ScriptedStrategy:
+    def __init__(self, venue, symbols, **keys):
+        self.strategy, markets = _markets(tuple(symbols), json.dumps(keys))
+        self.symbols = {symbol: ScriptedSymbol(venue, markets[symbol]) for symbol in symbols}
+        self.is_live, self.is_behind, self.may_enter = True, False, True
+
+    def want(self, *lots, **changes):
+        """A new step, with the lots of each symbol."""
+        for script, own in zip(self.symbols.values(), lots, strict=True):
+            script.resize(own, **changes)
 
     def snapshot(self):
-        return TargetSnapshot(self.strategy, self.target, self.last_bar, Market(self.strategy, 0.00001, 1.1))
+        targets = None if self.is_behind else {symbol: script.target for symbol, script in self.symbols.items()}
+        return TargetSnapshot(self.strategy, targets, may_enter=self.may_enter) if self.is_live else None
 
 
 class Disk(Journal):
@@ -237,45 +326,57 @@ class Disk(Journal):
 
 
 class Harness:
-    def __init__(self, venue=None, limits=None, database=None, **keys):
+    """Each symbol has a strategy of its own name, but for those of `basket`, which share one."""
+
+    def __init__(self, venue=None, limits=None, database=None, basket=(), basket_keys=None, **keys):
         self.venue, self.database = venue or SimulatedVenue(), database or Disk()
         self.limits = AccountRiskSettings.model_validate(limits or {})
-        self.scripts = {symbol: ScriptedTargets(self.venue, symbol, **keys) for symbol in self.venue.markets}
+        self.strategies = {"basket": ScriptedStrategy(self.venue, basket, **basket_keys or keys)} if basket else {}
+        for symbol in self.venue.markets:
+            if symbol not in basket:
+                self.strategies[symbol] = ScriptedStrategy(self.venue, [symbol], **keys)
+        self.scripts = {symbol: own for each in self.strategies.values() for symbol, own in each.symbols.items()}
+        self.name, self.strategy = next(iter(self.strategies.items()))
         self.script, self.market = next(iter(self.scripts.values())), self.venue.market
+        self.clock = FastClock()
+        self.clock.now = self.clock.monotonic = lambda: self.venue.now
         self.restart()
 
     def restart(self):
-        venue, account = self.venue, Account("simulated", True, "USD", self.venue.equity, 0)
+        account = Account("simulated", True, "USD", self.venue.equity, 0)
         self.ledger = Ledger(self.database)
-        self.risk = RiskEngine(self.ledger, account, self.limits, venue.now)
-        self.clock = FastClock()
-        self.clock.now = lambda: venue.now
-        self.managers, self.unmanaged = [], set()
-        for name, script in self.scripts.items():
-            state = self.ledger.state_for(account, name, script.strategy, spec := script.market.spec)
-            self.managers.append(OrderManager(state, spec, venue, self.ledger, self.risk, self.clock))
-        self.state = self.managers[0].state
+        self.account = AccountManager(self.venue, self.ledger, account, self.limits, self.clock)
+        self.risk, self.managers = self.account.risk, {}
+        for name, each in self.strategies.items():
+            for symbol, script in each.symbols.items():
+                state = self.ledger.state_for(account, name, script.costs.terms, script.market.spec)
+                self.managers[symbol] = self.account.manage(state, script.market.spec)
+        self.state = next(iter(self.managers.values())).state
+        self.strategy_state = self.ledger.strategy(account.id, self.name)
 
-    def virtual_fill(self, price, profit=None):
+    def virtual_fill(self, price, profit=None, symbol=None):
         """Has the virtual account fill the last decision at this bid, and perhaps close it with a profit for a lot."""
-        name, bar = self.state.strategy, self.script.target.bar + 1
-        self.database.add_bars(name, [bar_row(bar, self.state.symbol, (bar, *[price] * 4, 1, 1), {}, True, None)])
+        script = self.scripts[symbol or self.state.symbol]
+        script.hold()
+        symbol, bar = script.costs.terms.symbol, script.target.bar
+        self.database.add_bars(self.name, [bar_row(bar, symbol, (bar, *[price] * 4, 1, SPREAD), {}, True, None)])
         if profit is not None:
-            add_trade(self.database, name, self.state.symbol, Trade(bar, bar, 1, price, price, profit, "signal"))
-        self.script.last_bar = bar
+            add_trade(self.database, self.name, symbol, Trade(bar, bar, 1, price, price, profit, "signal"))
 
     def resume(self):
         with self.ledger.transaction(durable=True):
-            for state in self.ledger.states:
-                self.ledger.resume(state.strategy, True, self.venue.now)
+            for name in self.strategies:
+                self.ledger.resume(name, True, self.venue.now)
+
+    def publish(self):
+        for name, each in self.strategies.items():
+            if (snapshot := each.snapshot()) != self.account.strategies[name].snapshot:
+                self.account.follow(name, snapshot)
 
     async def step(self):
         """A crash in one order manager ends the others where they stand."""
-        async with asyncio.TaskGroup() as tasks:
-            for manager in self.managers:
-                name = manager.state.strategy
-                manager.follow(None if name in self.unmanaged else self.scripts[name].snapshot())
-                tasks.create_task(manager.step())
+        self.publish()
+        await self.account.step()
 
     async def run(self, seconds=3):
         for _ in range(seconds):
@@ -286,6 +387,19 @@ class Harness:
         self.script.want(lots, **changes)
         await self.run(seconds)
 
+    async def track(self, *lots, seconds=3, **changes):
+        self.strategy.want(*lots, **changes)
+        await self.run(seconds)
+
     @property
     def fills(self):
         return [(fill.units / LOT, fill.reason) for fill in self.ledger.fills(self.state)]
+
+    @property
+    def held(self):
+        """The lots at the venue."""
+        return [float(market.ours / LOT) for market in self.venue.markets.values()]
+
+    @property
+    def view(self):
+        return real_account(self.ledger, self.name)

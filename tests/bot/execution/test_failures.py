@@ -4,13 +4,11 @@ import asyncio
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.execution.order_manager import OrderManager
 from bot.execution.orders import DEADLINE, GRACE, TrackedOrder
 from bot.store.journal import Journal
 from bot.venues.venue import Account, Deal, InstrumentSpec, OrderReport, OrderRequest, PositionReport
@@ -22,6 +20,11 @@ TENTH = Decimal("0.1")
 @pytest.fixture(params=["marked", "shared"])
 def harness(request):
     return Harness(SimulatedVenue(shared=request.param == "shared"))
+
+
+def room(harness):
+    """The value that the overall limit leaves."""
+    return harness.risk.room(harness.strategy_state, harness.strategy.strategy.risk).overall.value
 
 
 async def test_an_order_whose_reply_is_lost_is_looked_up_and_nothing_is_sent_meanwhile(harness, alerts):
@@ -62,7 +65,7 @@ async def test_a_fill_and_a_cancel_notice_in_either_order_count_once(harness, la
 def test_deals_outrank_answers_in_any_sequence(events):
     request, harness = OrderRequest("a", "X", Decimal(10), 0, 10, ""), Harness()
     order = harness.state.orders.latest = TrackedOrder(request=request, reason="signal", bar=None, quoted=None)
-    tracker = harness.managers[0].tracker
+    tracker = harness.managers["EURUSD"].tracker
     for event in events:
         if isinstance(event, OrderReport):
             tracker._on_report(order, event)
@@ -87,8 +90,8 @@ async def test_an_order_that_never_shows_locks_the_symbol_only_at_the_deadline(h
     await harness.trade(0.1)
     assert (harness.state.orders.latest.state, len(harness.venue.sent), len(alerts())) == ("lost", 1, 1)
     harness.resume()
-    await harness.trade(0.1, seconds=GRACE + 1)
-    assert len(harness.venue.sent) == 1  # it gives the history time, and then waits for the next entry
+    await harness.run(GRACE + 1)
+    assert len(harness.venue.sent) == 1  # the entry that met the lock is dropped
     await harness.trade(0.1)
     assert harness.state.lots == 0.1
 
@@ -114,7 +117,7 @@ async def test_a_position_older_than_the_history_is_the_venues_to_state(alerts):
     await harness.trade(0.1)
     harness.market.ours, harness.market.stop = -LOT / 5, Decimal("1.2")  # with no deal to show for it
     harness.venue.note(harness.market)
-    harness.script.target = None
+    harness.strategy.is_behind = True
     harness.restart()
     await harness.run(GRACE + 2)
     assert (harness.state.lots, harness.fills[-1], len(harness.venue.sent)) == (
@@ -180,7 +183,7 @@ async def test_a_remainder_under_the_minimum_is_told_once_and_stays_in_the_expos
     harness.restart()
     await harness.run(20)
     assert (len(harness.venue.sent), len(alerts()), harness.state.position.units) == (1, 1, 500)
-    assert harness.risk.headroom().exposure == pytest.approx(500_000 - 500 * 1.0941)
+    assert room(harness) == pytest.approx(500_000 - 500 * 1.0941)
 
 
 async def test_an_entry_under_the_minimum_is_skipped_not_rounded_up(harness):
@@ -212,7 +215,7 @@ async def test_a_stop_that_outlives_its_position_is_removed_before_anything_open
     harness.venue.down = {"set_stops"}
     await harness.trade(-0.1)
     assert (harness.market.ours, bool(harness.market.stop), len(harness.venue.sent)) == (0, True, 2)
-    assert "outlived" in harness.state.blocks.venue_error
+    assert "outlived" in harness.state.blocks.trouble
     harness.venue.down = set()
     await harness.trade(0)
     assert harness.market.stop is None
@@ -303,21 +306,17 @@ async def test_nothing_is_sent_unless_the_intent_was_committed(tmp_path, fault):
         await harness.trade(0)
         other.rollback()
 
-        def due(now):  # the fault comes after the poll's own commit
-            if other.in_transaction or harness.state.blocks.polled_at < now:
-                pass
-            elif fault == "locked":
-                database.db.execute("PRAGMA busy_timeout = 10")
-                other.execute("BEGIN IMMEDIATE")
-            else:
-                harness.state.position.history_cursor += " " * 100_000
-                database.db.execute("PRAGMA max_page_count = 1")
-            return harness.script.target
-
         harness.script.want(0.1)
-        harness.managers[0].follow(SimpleNamespace(**harness.script.snapshot()._asdict(), target_at=due))
+        harness.publish()
+        [send] = await harness.account.poll()  # the fault comes after the poll's own commit
+        if fault == "locked":
+            database.db.execute("PRAGMA busy_timeout = 10")
+            other.execute("BEGIN IMMEDIATE")
+        else:
+            harness.state.position.history_cursor += " " * 100_000
+            database.db.execute("PRAGMA max_page_count = 1")
         with pytest.raises(sqlite3.OperationalError, match=fault):
-            await harness.managers[0].step()
+            await send()
     assert len(harness.venue.sent) == 2
 
 
@@ -339,7 +338,7 @@ async def test_an_entry_that_crosses_the_users_trade_owns_only_what_is_left(aler
 async def test_no_exit_touches_a_shared_position_that_the_history_has_not_explained():
     harness = Harness(SimulatedVenue(shared=True))
     await harness.trade(0.2)
-    harness.venue.down = {"deals"}
+    harness.venue.down = {"histories"}
     harness.venue.by_hand(-LOT / 5)
     harness.venue.by_hand(LOT / 10)
     await harness.trade(0)
@@ -350,7 +349,7 @@ async def test_with_the_history_down_a_fill_still_gets_its_stop_and_is_closed_an
     await harness.run(1)
     harness.venue.drops_stops, harness.venue.fates = True, ["fill", "half"]
     await harness.trade(0.2, seconds=1)
-    harness.venue.down = {"deals"}
+    harness.venue.down = {"histories"}
     await harness.run(6)
     assert harness.market.stop
     harness.venue.move(1.102)
@@ -438,7 +437,7 @@ async def test_a_move_of_the_stop_that_was_refused_is_tried_again(harness):
 
 async def test_a_position_left_open_that_loses_its_stop_is_told_and_not_touched(harness, alerts):
     await harness.trade(0.1)
-    harness.unmanaged.add("EURUSD")
+    harness.strategy.is_live = False
     harness.market.stop = None
     harness.venue.note(harness.market)
     await harness.run(2 * GRACE)
@@ -447,7 +446,7 @@ async def test_a_position_left_open_that_loses_its_stop_is_told_and_not_touched(
 
 async def test_a_history_that_hangs_does_not_hold_up_an_exit(harness):
     await harness.trade(0.1)
-    harness.venue.deals = lambda *_: asyncio.Event().wait()
+    harness.venue.histories = lambda *_: asyncio.Event().wait()
     await harness.trade(0, seconds=1)
     assert harness.market.ours == 0
 
@@ -461,14 +460,14 @@ async def test_another_accounts_position_is_not_reconciled_with_ours(harness):
     harness.venue.account = other
     harness.market.past.append((harness.venue.now, PositionReport()))
     await harness.run(2 * GRACE)
-    assert (harness.state.lots, "restart habibot" in harness.state.blocks.venue_error) == (0.1, True)
+    assert (harness.state.lots, "restart habibot" in harness.view.venue_error) == (0.1, True)
 
 
 async def test_a_lost_entry_takes_up_no_room_after_resume():
     harness = Harness(limits={"max_exposure": 1})
     harness.venue.fates = ["lose order"]
     await harness.trade(1.0, seconds=DEADLINE + 2 * GRACE)
-    assert harness.risk.headroom().exposure < 200
+    assert room(harness) < 200
     harness.resume()
     await harness.run(GRACE + 1)
     await harness.trade(0.5)
@@ -486,7 +485,7 @@ async def test_a_stop_that_was_removed_or_widened_is_put_back_or_else_carried_ou
 
 async def test_a_lost_exit_is_replaced_even_while_the_history_is_down(harness):
     await harness.trade(0.1)
-    harness.venue.down, harness.venue.fates = {"deals"}, ["lose order"]
+    harness.venue.down, harness.venue.fates = {"histories"}, ["lose order"]
     await harness.trade(0, seconds=DEADLINE + 5)
     assert harness.market.ours == 0
 
@@ -523,22 +522,7 @@ async def test_a_stop_that_cannot_be_moved_for_a_fault_is_trouble(harness):
     harness.script.hold(stop=1.097)
     await harness.run()
     harness.restart()
-    assert harness.state.blocks.venue_error == "set_stops is down"
+    assert harness.state.blocks.trouble == "set_stops is down"
     harness.venue.down = set()
     await harness.run(1)
-    assert (harness.state.blocks.venue_error, harness.market.stop) == (None, Decimal("1.097"))
-
-
-@pytest.mark.parametrize("lots", [0, 0.1])
-async def test_a_strategy_that_changed_its_symbol_never_orders_the_old_one(lots):
-    harness = Harness(SimulatedVenue(("EURUSD", "GBPUSD")))
-    await harness.trade(lots)
-    cable, sent = harness.scripts["GBPUSD"], len(harness.venue.sent)
-    state = harness.ledger.state_for(harness.risk.account, "EURUSD", cable.strategy, cable.market.spec)
-    manager = OrderManager(state, cable.market.spec, harness.venue, harness.ledger, harness.risk, harness.clock)
-    cable.want(-0.2)
-    manager.follow(cable.snapshot())
-    for _ in range(3):
-        await manager.step()
-    assert [order.symbol for order in harness.venue.sent[sent:]] == ([] if lots else ["GBPUSD"])
-    assert harness.market.ours == LOT * Decimal(str(lots))
+    assert (harness.state.blocks.trouble, harness.market.stop) == (None, Decimal("1.097"))

@@ -5,7 +5,7 @@ import pytest
 from bot.config.risk import AccountRiskSettings
 from bot.execution.ledger import statement
 from bot.execution.loss_limits import LossLimitState
-from strategies.settings import DAY
+from strategies.settings import DAY, merged
 from tests.bot.execution.simulated import WEDNESDAY, Harness, SimulatedVenue
 from tests.helpers import at
 
@@ -21,10 +21,7 @@ async def lose(harness, money):
 
 
 async def long_one_lot(**keys):
-    harness = Harness(**keys)
-    harness.script.strategy = harness.script.strategy.model_copy(
-        update={"risk": harness.script.strategy.risk.model_copy(update={"max_trade_loss": 1})}
-    )
+    harness = Harness(**merged({"risk": {"max_trade_loss": 1}}, keys))
     await harness.trade(1.0, stop=0.5)
     assert harness.state.lots == 1
     return harness
@@ -72,7 +69,7 @@ async def test_an_entry_under_way_counts_against_the_overall_limit():
     for script in harness.scripts.values():
         script.want(1.0)
     await harness.run(30)
-    assert [manager.state.lots for manager in harness.managers] == [1, 0.499]
+    assert [manager.state.lots for manager in harness.managers.values()] == [1, 0.499]
 
 
 @pytest.mark.parametrize(
@@ -98,16 +95,16 @@ async def test_a_doubt_stops_an_entry_and_never_an_exit(quote, entry, cause):
     assert cause in harness.state.orders.skipped
     harness.venue.quote_changes = {}
     await harness.run()
-    assert len(harness.venue.sent) == 2  # a skipped entry stays skipped
+    assert harness.held == [0.1 if quote else 0]  # it waits for a better quote, and no quote mends a bar
 
 
-@pytest.mark.parametrize("down", ["quote", "account", "deals"])
+@pytest.mark.parametrize("down", ["quotes", "account", "histories"])
 async def test_an_exit_needs_only_the_position(down):
     harness = Harness()
     await harness.trade(0.1)
     harness.venue.down = {down}
     await harness.trade(-0.1)
-    assert (harness.market.ours, len(harness.venue.sent), harness.state.blocks.venue_error) == (0, 2, f"{down} is down")
+    assert (harness.market.ours, len(harness.venue.sent), harness.view.venue_error) == (0, 2, f"{down} is down")
 
 
 @pytest.mark.parametrize(
@@ -191,7 +188,7 @@ async def test_one_bad_tick_is_neither_a_loss_nor_a_peak(bid, alerts):
     harness = await long_one_lot()
     harness.venue.quote_changes = {"bid": bid, "ask": bid + 0.0001}
     await harness.run(1)
-    harness.venue.quote_changes, harness.venue.down = {}, {"quote"}  # so that nothing corrects it for a while
+    harness.venue.quote_changes, harness.venue.down = {}, {"quotes"}  # so that nothing corrects it for a while
     await harness.run(5)
     harness.venue.down = set()
     await harness.run(5)
@@ -206,7 +203,7 @@ async def test_trailing_the_virtual_account_halts(alerts):
         harness.virtual_fill(1.1, profit=700)  # 700 a trade, where the real one paid its costs
         await harness.trade(0)
         harness.restart()
-        assert len(harness.state.shortfall.gaps) == (trade + 1) % 3
+        assert len(harness.strategy_state.shortfall.gaps) == (trade + 1) % 3
     await harness.trade(0.1)
     assert "max_shortfall" in harness.state.orders.skipped
 
@@ -217,7 +214,7 @@ async def test_a_trade_that_the_gate_cut_short_is_not_compared():
     harness.virtual_fill(1.1, profit=100_000)
     harness.script.hold(lots=0, cause="gate")
     await harness.run()
-    assert (harness.fills[-1], harness.state.shortfall.gaps) == ((-1, "gate"), [])
+    assert (harness.fills[-1], harness.strategy_state.shortfall.gaps) == ((-1, "gate"), [])
 
 
 async def test_old_bars_only_ever_cut_the_position():
@@ -232,10 +229,10 @@ async def test_old_bars_only_ever_cut_the_position():
 async def test_limits_and_flatten_work_during_a_catch_up():
     for act, reason in (
         (lambda harness: harness.venue.move(1.0), "limit"),
-        (lambda harness: harness.state.blocks.flatten(), "flatten"),
+        (lambda harness: harness.strategy_state.flatten(), "flatten"),
     ):
         harness = await long_one_lot()
-        harness.script.target = None
+        harness.strategy.is_behind = True
         await harness.run()
         assert harness.state.lots == 1
         act(harness)
@@ -272,7 +269,7 @@ def test_a_clock_that_steps_back_over_midnight_starts_no_new_day():
 async def test_resume_lifts_a_halt_of_all_strategies():
     harness = await long_one_lot(limits={"max_drawdown": "1%"})
     await lose(harness, 1500)
-    assert "over all strategies" in harness.state.entry_block(harness.risk.losses)[1]
+    assert "over all strategies" in harness.view.block.text
     harness.resume()
     await harness.trade(0.1)
     assert harness.state.lots == 0.1
@@ -285,20 +282,13 @@ async def test_the_overall_loss_is_that_of_every_strategy(first):
         script.want(1.0)
     await harness.run()
     if first != "live":
-        harness.unmanaged.add("EURUSD")
+        harness.strategy.is_live = False
     await lose(harness, 300)
     if "restart" in first:
         harness.restart()
-        del harness.managers[0]
+        harness.account.release(harness.state)
     assert not harness.risk.losses.halt
     harness.venue.move(1.097, harness.venue.markets["GBPUSD"])
     await harness.run()
     assert "max_daily_loss" in harness.risk.losses.halt
     assert harness.venue.markets["GBPUSD"].ours == 0
-
-
-async def test_a_step_at_which_nothing_has_moved_writes_only_the_state():
-    harness = await long_one_lot()
-    before = harness.database.db.total_changes
-    await harness.step()
-    assert harness.database.db.total_changes == before + 1

@@ -21,7 +21,7 @@ class Doubtful(SimulatedVenue):
 
     async def spec(self, symbol):
         self.specs[symbol] += 1
-        return self.markets[symbol].spec
+        return await super().spec(symbol)
 
     async def require_trading(self, symbol):
         if self.refusals:
@@ -31,9 +31,8 @@ class Doubtful(SimulatedVenue):
 async def start(harness):
     """Returns the execution states, once all has settled."""
     harness.clock.speed = math.inf
-    harness.clock.timeout = asyncio.timeout  # retries come at once, and polls at their usual pace
     service = ExecutionService(Ledger(harness.database), AccountRiskSettings(), harness.clock)
-    for name, script in harness.scripts.items():
+    for name, script in harness.strategies.items():
         service.publish(name, script.snapshot())
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(service.run(harness.venue))
@@ -54,7 +53,7 @@ async def test_each_spec_is_asked_for_once(lots):
 
 async def test_with_a_position_open_a_refusal_is_told_once_and_asked_about_until_it_ends(alerts):
     harness = Harness(Doubtful())
-    del harness.scripts["GBPUSD"], harness.managers[1]
+    del harness.strategies["GBPUSD"]
     await harness.trade(0.1)
     harness.venue.refusals = [UserError("close only"), UserError("close only"), VenueError("timeout")]
     states = await start(harness)

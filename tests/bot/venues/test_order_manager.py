@@ -1,5 +1,6 @@
 """The order manager through each real adapter."""
 
+import math
 import time
 from decimal import Decimal
 
@@ -9,70 +10,83 @@ from pydantic import TypeAdapter
 from bot.clock import SYSTEM_CLOCK
 from bot.config.brokers import BrokerSettings
 from bot.config.risk import AccountRiskSettings
-from bot.engine.snapshot import EntryContext, TargetPosition, TargetSnapshot
+from bot.engine.snapshot import DecisionContext, TargetPosition, TargetSnapshot
 from bot.errors import UserError
+from bot.execution.account_manager import AccountManager
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import OrderManager
 from bot.execution.preflight import tradeable_specs
-from bot.execution.risk_engine import RiskEngine
 from bot.execution.test_trade import place_test_trade
+from strategies.market.market import Market
 from tests.bot.execution.simulated import Disk
 from tests.helpers import ALWAYS, fast_strategy
 
 
 class Targets:
     def __init__(self, stage):
-        self.strategy, self.stage, self.target = (
-            fast_strategy(symbol=stage.symbol, risk=ALWAYS),
-            stage,
-            TargetPosition(0),
-        )
+        self.strategy, self.stage = fast_strategy(symbol=stage.symbol, risk=ALWAYS), stage
+        self.target = TargetPosition(int(time.time()) - self.strategy.timeframe - 60)
 
-    def want(self, side):
-        move, lots = self.stage.bid / 1000, side * float(self.stage.units) / self.strategy.contract.contract_size
-        entry = EntryContext(self.stage.bid, 10 * move, 0, move, 0, move) if side else None
-        self.target = TargetPosition(self.target.bar + 1, lots, entry=entry)
+    def want(self, size):
+        bid, move = self.stage.bid, self.stage.bid / 1000
+        lots = size * float(self.stage.units) / self.strategy.contract.contract_size
+        context = DecisionContext(bid, 0, bid - math.copysign(10 * move, size), 0, 10 * move, 0, move, 0, move)
+        bar, market = self.target.bar + 1, Market(self.strategy, None, bid)
+        self.target = TargetPosition(bar, lots, self.target.lots, bar, True, "signal", market, lambda: context)
+
+    async def step(self, disk, count):
+        """Start anew on this journal, and poll so many times."""
+        ledger, symbol = Ledger(disk), self.stage.symbol
+        async with self.stage.connect(ledger.owner) as venue:
+            spec, account = (await tradeable_specs(venue, {"a": self.strategy}))["a"][symbol], await venue.account()
+            manager = AccountManager(venue, ledger, account, AccountRiskSettings(), SYSTEM_CLOCK)
+            manager.manage(state := ledger.state_for(account, "a", self.strategy, spec), spec)
+            state.orders.unconfirmed_until = 0
+            manager.follow("a", TargetSnapshot(self.strategy, {symbol: self.target}))
+            for _ in range(count):
+                await manager.step()
+        return state, [fill.reason for fill in ledger.fills(state) if fill.units]
 
 
 async def test_it_trades_through_lost_replies_partial_fills_restarts_a_stop_and_a_close_by_hand(stage, alerts):
     disk, targets = Disk(), Targets(stage)
 
-    async def restart_and_step(side=None):
-        ledger = Ledger(disk)
-        async with stage.connect(ledger.owner) as venue:
-            spec = (await tradeable_specs(venue, {"a": targets.strategy}))["a"]
-            risk = RiskEngine(ledger, await venue.account(), AccountRiskSettings(), time.time())
-            manager = OrderManager(
-                ledger.state_for(risk.account, "a", targets.strategy, spec), spec, venue, ledger, risk, SYSTEM_CLOCK
-            )
-            manager.state.orders.unconfirmed_until = 0
-            if side is not None:
-                targets.want(side)
-            manager.follow(TargetSnapshot(targets.strategy, targets.target))
-            for _ in range(4):
-                await manager.step()
-        assert manager.state.position.units == stage.net
-        return manager.state, [fill.reason for fill in ledger.fills(manager.state) if fill.units]
+    async def restart_and_step(size=None):
+        if size is not None:
+            targets.want(size)
+        state, reasons = await targets.step(disk, 4)
+        assert (state.position.units, stage.uncovered) == (stage.net, 0)
+        return state, reasons
 
     stage.lose_next_reply()
     state, _ = await restart_and_step(1)
     assert (state.position.units, stage.orders, stage.resting) == (stage.units, 1, 1)
+    stage.move(stage.bid * 1.001)
+    stage.lose_next_reply()
+    state, _ = await restart_and_step(2)
+    assert (state.position.units, stage.orders) == (2 * stage.units, 2)
+    state, _ = await restart_and_step(0.5)
+    assert state.position.units == stage.units / 2
+    orders = stage.orders  # on a hedging account the cut takes one for each of the two trades
     stage.charge_swap(1.5)
     state, _ = await restart_and_step(-1)
-    assert (state.position.units, stage.orders, stage.resting) == (-stage.units, 3, 1)
+    assert (state.position.units, stage.orders, stage.resting) == (-stage.units, orders + 2, 1)
     stage.move(stage.bid * 1.011)
     state, reasons = await restart_and_step()
-    assert (reasons, stage.resting, alerts()) == (["signal"] * 3 + ["stop"], 0, [])
+    assert (set(reasons[:-1]), reasons[-1], stage.resting, alerts()) == ({"signal"}, "stop", 0, [])
     async with stage.connect() as venue:
         assert state.position.realised == pytest.approx((await venue.account()).equity - 100_000, abs=0.05)
 
     if stage.fills_in_part:
         stage.fill_half_of_next_order()
     state, _ = await restart_and_step(1)
-    assert (state.position.units, stage.orders, stage.resting) == (stage.units / (1 + stage.fills_in_part), 4, 1)
+    assert (state.position.units, stage.orders, stage.resting) == (
+        stage.units / (1 + stage.fills_in_part),
+        orders + 3,
+        1,
+    )
     stage.close_by_hand()
     state, reasons = await restart_and_step(-1)
-    assert (reasons[-1], bool(state.blocks.lock), stage.orders, stage.resting) == ("manual", True, 4, 0)
+    assert (reasons[-1], bool(state.blocks.lock), stage.orders, stage.resting) == ("manual", True, orders + 3, 0)
 
 
 async def test_a_test_trade_opens_and_closes_the_smallest_position(stage):
@@ -99,13 +113,5 @@ async def test_a_new_journal_does_not_double_the_position_of_a_lost_one(stage):
     targets = Targets(stage)
     targets.want(1)
     for _ in range(2):
-        ledger = Ledger(Disk())
-        async with stage.connect(ledger.owner) as venue:
-            spec, account = await venue.spec(stage.symbol), await venue.account()
-            state = ledger.state_for(account, "a", targets.strategy, spec)
-            risk = RiskEngine(ledger, account, AccountRiskSettings(), time.time())
-            manager = OrderManager(state, spec, venue, ledger, risk, SYSTEM_CLOCK)
-            manager.follow(TargetSnapshot(targets.strategy, targets.target))
-            for _ in range(3):
-                await manager.step()
+        await targets.step(Disk(), 3)
     assert (stage.net, stage.orders) == (stage.units, 1)
