@@ -1,7 +1,8 @@
-"""A clock for tests, so that none need wait for real seconds."""
+"""Clocks for tests, so that none need wait for real seconds."""
 
 import asyncio
 import time
+from contextlib import asynccontextmanager, suppress
 
 from bot.clock import Clock
 
@@ -22,3 +23,48 @@ class FastClock(Clock):
 
     def timeout(self, seconds):
         return asyncio.timeout(seconds and seconds / self.speed)
+
+
+class ManualClock(FastClock):
+    """A wait of over a second ends only when `advance_to` has passed it, so no stall of the machine can end one."""
+
+    def __init__(self, now):
+        super().__init__(now)
+        self._alarms, self._sleepers = {}, set()
+
+    def advance_to(self, moment):
+        assert moment >= self.time
+        self.time = moment
+        for ring, due in list(self._alarms.items()):
+            if due <= moment:
+                del self._alarms[ring]
+                ring()
+
+    async def sleep(self, seconds):
+        self._sleepers.add(woken := asyncio.Event())
+        try:
+            with suppress(TimeoutError):
+                async with self.timeout(seconds):
+                    await woken.wait()
+        finally:
+            self._sleepers.remove(woken)
+
+    def end_sleeps(self):
+        """Whatever sleeps between its rounds takes another. Timeouts stay."""
+        for woken in self._sleepers:
+            woken.set()
+
+    @asynccontextmanager
+    async def timeout(self, seconds):
+        is_long = seconds is not None and seconds > 1
+        async with super().timeout(None if is_long else seconds) as timeout:
+
+            def ring():
+                timeout.reschedule(0)
+
+            if is_long:
+                self._alarms[ring] = self.time + seconds
+            try:
+                yield
+            finally:
+                self._alarms.pop(ring, None)

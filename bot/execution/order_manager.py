@@ -47,10 +47,6 @@ class Reading(NamedTuple):
     def valid_quote(self) -> Quote | None:
         return self.quote if self.quote and is_valid_quote(self.quote) else None
 
-    @property
-    def is_tradeable(self) -> bool:
-        return (quote := self.valid_quote) is None or quote.tradeable
-
 
 class OrderManager:
     def __init__(
@@ -157,7 +153,10 @@ class OrderManager:
         excess = held if closes else self._excess(held)
         if not excess or abs(excess) < self.spec.min_quantity:
             return False
-        return self.tracker.may_exit(-excess, excess == held, not quotes or quotes[-1].tradeable, now)
+        return self.tracker.may_exit(-excess, excess == held, self._is_tradeable(quotes[-1] if quotes else None), now)
+
+    def _is_tradeable(self, quote: Quote | None) -> bool:
+        return quote is None or (quote.tradeable and not self.tracker.seems_closed(quote))
 
     def exit(self, reading: Reading, now: float) -> Job | None:
         """Begin an exit if we hold too much, and return its sending. It needs only the venue's position."""
@@ -171,13 +170,13 @@ class OrderManager:
                 self._log.error("what is left is under the venue's smallest order; close it by hand", lots=state.lots)
             return None
         units = -clamp_toward_zero(excess, spec.max_quantity.copy_sign(excess))
-        if not self.tracker.may_exit(units, excess == held, reading.is_tradeable, now):
+        if not self.tracker.may_exit(units, excess == held, tradeable := self._is_tradeable(reading.valid_quote), now):
             return None
         reason = self._exit_reason or "signal"
         bar = target.bar if target and target.fresh and reason == "signal" else None
         request = self.tracker.new_request(units, now)._replace(reduce_only=True)
         order = TrackedOrder(request=request, reason=reason, bar=bar, quoted=_price(reading.valid_quote, units))
-        self.tracker.begin_exit(order, reading.is_tradeable)
+        self.tracker.begin_exit(order, tradeable)
         return partial(self.tracker.send, order)
 
     def entry_due(
@@ -195,12 +194,13 @@ class OrderManager:
         if quote:
             goal.note_market(closed is not None, quote, decision.close_time, decision.span, now)
         pretrade.check_decision(decision, risk)
-        is_settled = not (self.tracker.is_busy or report.has_stray_levels) and position.agrees_with(report)
-        if not (is_settled and self.tracker.may_enter(decision.target.bar, now)):
+        if self.tracker.is_busy or report.has_stray_levels or not position.agrees_with(report):
             return None
         goal.note_wait(bool(closed := closed or blackout))
         if reason := closed or self._reason_to_wait(decision, reading, risk, now):
             self.tracker.note_waiting(reason)
+            return None
+        if self.tracker.seems_closed(quote) or not self.tracker.may_enter(decision.target.bar, now):
             return None
         assert quote is not None
         levels = self._stops.levels_to_add(report, quote, decision.levels) if kept else None

@@ -13,7 +13,7 @@ from bot.execution.ledger import Ledger
 from bot.execution.orders import DEADLINE, GRACE, IN_DOUBT, UNDER_WAY, TrackedOrder
 from bot.execution.position import clamp_toward_zero
 from bot.execution.state import ExecutionState
-from bot.venues.venue import ZERO, OrderReport, OrderRequest, Venue
+from bot.venues.venue import ZERO, OrderReport, OrderRequest, Quote, Venue
 from kernels.limits import ENTRY_WINDOW
 
 _LIFE = 10  # seconds in which an order must reach the venue
@@ -31,6 +31,7 @@ class OrderTracker:
         self._failures: Counter[str] = Counter()  # in a row
         self._asked_at: dict[str, float] = {}  # when the venue was last asked about an order in doubt
         self._was_closed = False  # the market, when the last exit went out
+        self._quote_time: float | None = None  # when the last order did
 
     @property
     def is_busy(self) -> bool:
@@ -43,6 +44,11 @@ class OrderTracker:
     @property
     def has_failed_exits(self) -> bool:
         return self._failures["exit"] > 0 or bool(self._orders.overtaken)
+
+    def seems_closed(self, quote: Quote | None) -> bool:
+        """Say whether the last order was refused and no tick has come since, as just after a session's end."""
+        latest = self._orders.latest
+        return bool(quote and latest and latest.state == "rejected" and quote.time == self._quote_time)
 
     def may_exit(self, units: Decimal, closes: bool, tradeable: bool, now: float) -> bool:
         """Say whether an exit may be sent now. One that failed is tried again, ever more slowly.
@@ -73,7 +79,8 @@ class OrderTracker:
         return bool(latest.age(now) >= min(4 ** min(failures, 9), _WAIT_WHILE_CLOSED))
 
     def new_request(self, units: Decimal, now: float) -> OrderRequest:
-        symbol, cursor = self._state.symbol, self._state.position.history_cursor
+        symbol, cursor, quotes = self._state.symbol, self._state.position.history_cursor, self._state.position.quotes
+        self._quote_time = quotes[-1].time if quotes else None
         assert cursor is not None
         return OrderRequest(self._ledger.owner + secrets.token_hex(5), symbol, units, now, now + _LIFE, cursor)
 

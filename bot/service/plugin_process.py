@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from bot.clock import Clock
 from bot.engine.plugins import CHECKED_DECISIONS, PolicyError, decider_for
 from bot.engine.symbol import Question
+from kernels.indicators import atr
 from kernels.workers import Worker
 from strategies.policy import PolicySettings
 from strategies.signals import Decision
@@ -23,6 +26,10 @@ class PluginProcess:
         self._on_answer, self._clock = on_answer, clock
         self._asked: tuple[dict[str, Question], asyncio.Task[list[Decision]]] | None = None
         self._is_started = False
+
+    def start(self) -> None:
+        """Start the process now. That takes seconds, which would otherwise pass between a fresh bar and its order."""
+        self._worker.submit(_load_kernels)
 
     def decide(self, questions: Sequence[Question]) -> list[Decision] | None:
         """Return the decisions, or None if they are not there yet; `on_answer` then says when to call again."""
@@ -59,6 +66,11 @@ class PluginProcess:
 
 def _build(settings: PolicySettings) -> None:
     _deciders.append(decider_for(settings))
+
+
+def _load_kernels() -> None:
+    """Have numba set itself up, which it does at the first call of any kernel."""
+    atr(*np.ones((3, 2)), 1)
 
 
 def _decide(questions: Sequence[Question]) -> list[Decision]:

@@ -43,8 +43,9 @@ class StrategyRunner:
         self.feed = StrategyFeed(name, engine, row.identity, services, self._telemetry, self._wake.set)
         self._on_commit: Callable[[], None] = lambda: None
         self._trainer, self._own_processes = services.trainer, ExitStack()
+        self._plugin: PluginProcess | None = None
         if is_plugin(engine.strategy.policy):
-            process = PluginProcess(engine.strategy.policy, self._wake.set, self._clock)
+            self._plugin = process = PluginProcess(engine.strategy.policy, self._wake.set, self._clock)
             engine.decide_with(self._own_processes.enter_context(closing(process)).decide)
             self._trainer = self._own_processes.enter_context(closing(services.trainer.another()))
 
@@ -82,6 +83,8 @@ class StrategyRunner:
     async def decide(self, on_commit: Callable[[], None]) -> None:
         """Decide on bars as they come, for ever, and call `on_commit` after each change."""
         self._on_commit = on_commit
+        if self._plugin and self.strategy.live:
+            self._plugin.start()
         while True:
             self._wake.clear()
             stepped = False
