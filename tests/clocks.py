@@ -1,7 +1,9 @@
 """A clock for tests, so that none need wait for real seconds."""
 
 import asyncio
+import selectors
 import time
+from unittest.mock import patch
 
 from bot.clock import Clock
 
@@ -22,3 +24,20 @@ class FastClock(Clock):
 
     def timeout(self, seconds):
         return asyncio.timeout(seconds and seconds / self.speed)
+
+
+def in_virtual_time(main, start):
+    """Run `main(clock)` in a loop that jumps over every wait, from `start`. `time.time()` follows it."""
+    elapsed, clock = 0.0, Clock()
+
+    class Selector(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            nonlocal elapsed
+            elapsed += timeout  # None would be a wait that nothing ends
+            return []
+
+    loop = asyncio.SelectorEventLoop(Selector())
+    loop.time = clock.monotonic = lambda: elapsed
+    clock.now = lambda: start + elapsed
+    with patch("time.time", clock.now), asyncio.Runner(loop_factory=lambda: loop) as runner:
+        return runner.run(main(clock))

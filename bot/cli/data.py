@@ -17,6 +17,7 @@ from bot.text import table
 
 if TYPE_CHECKING:
     from bot.research.resolve import StrategyArgs
+    from strategies.market.settings import MarketSettings
 
 
 @options.with_file_options
@@ -76,53 +77,88 @@ def bars(
 
 
 def download(
-    symbol: Annotated[str | None, Argument(help="By default the strategy's.", show_default=False)] = None,
-    timeframe: Annotated[str | None, Argument(help="Such as 15m.", show_default=False)] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[SYMBOL... TIMEFRAME]", help="Such as EURUSD 15m. By default the strategy's."),
+    ] = None,
     config: options.ConfigFile = options.DEFAULT_CONFIG,
     strategy: options.StrategyName = None,
-    since: Annotated[datetime | None, Option("--from", metavar="DATE", help="UTC. By default a year ago.")] = None,
+    since: Annotated[
+        datetime | None,
+        Option("--from", metavar="DATE", help="UTC. By default a year ago, and for a folder at least 3,000 bars."),
+    ] = None,
     until: Annotated[datetime | None, Option("--to", metavar="DATE", help="UTC. By default now.")] = None,
-    out: Annotated[Path | None, Option(metavar="CSV", help="By default SYMBOL_TIMEFRAME.csv.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="CSV|DIR", help="By default SYMBOL_TIMEFRAME.csv; for several symbols `history`, or bars."),
+    ] = None,
 ) -> None:
     """Fetch history from the config's broker. Run it again to go on, or to add the latest bars."""
-    from pydantic import ValidationError
-
     from bot import logs
-    from bot.config.load import choose_strategy, load_config, load_part
+    from bot.config.load import load_part
     from bot.config.schema import BrokerConfig
-    from bot.feeds.download import download
+    from bot.feeds.basket import download_basket
+    from bot.feeds.download import Download, file_name
     from bot.mqtt import run_with_mqtt
     from bot.venues.venue import open_venue
     from strategies.market.bars import seconds
-    from strategies.market.settings import MarketSettings
-    from strategies.settings import duration_text
 
     if (broker := load_part(BrokerConfig, config).broker) is None:
         raise UserError(f"{config} has no `broker` section to download from")
-    if symbol is None:
-        settings = load_config(config)
-        terms: MarketSettings = settings.strategies[choose_strategy(settings, strategy)]
-    else:
-        try:
-            terms = MarketSettings.model_validate({"symbol": symbol, "timeframe": timeframe})
-        except ValidationError:
-            raise UserError("after the symbol, write a timeframe such as 15m or 4h") from None
+    members, history = (_typed_terms(words), None) if words else _strategy_terms(config, strategy)
     end = min(seconds(until) if until else 2**62, int(time.time()))
     start = max(seconds(since), 0) if since else None
     if (start or 0) >= end:
         raise UserError("--from must lie before --to, and in the past")
-    path = out or Path(f"{re.sub(r'[^A-Za-z0-9]+', '_', terms.symbol)}_{duration_text(terms.timeframe)}.csv")
-    if path.suffix != ".csv":
-        raise UserError(f"--out {path}: it writes plain CSV, so end the name in .csv")
-    require_writable(path, config)
+    if is_basket := len(members) > 1 or bool(out and out.is_dir()):
+        path = out or history or Path("bars")
+        if path.suffix == ".csv" or path.is_file():
+            raise UserError(f"{path}: several symbols need a folder; name one with --out")
+    else:
+        path = out or Path(file_name(members[0]))
+        if path.suffix != ".csv":
+            raise UserError(f"--out {path}: it writes plain CSV, so end the name in .csv, or name a folder that exists")
+        require_writable(path, config)
     logs.configure()
 
-    async def fetch() -> int:
+    async def fetch() -> tuple[list[str], list[str]]:
         async with open_venue(broker, "hbread") as venue:
-            with progress_bar("Downloading", 1000) as progress:
-                return await download(venue, terms, start, end, path, lambda share: progress(int(1000 * share)))
+            with progress_bar("Downloading", 1000) as show:
 
-    print(f"Added {run_with_mqtt(fetch()):,} bars to {path}")
+                def progress(share: float) -> None:
+                    show(int(1000 * share))
+
+                if is_basket:
+                    return await download_basket(venue, members, start, end, path, progress)
+                await (one := Download(members[0], path)).run(venue, start, end, progress)
+                return [f"Added {one.added:,} bars to {path}", *one.notes], []
+
+    lines, failures = run_with_mqtt(fetch())
+    for line in lines:
+        print(line)
+    if failures:
+        raise UserError("\n".join(failures))
+
+
+def _typed_terms(words: list[str]) -> list["MarketSettings"]:
+    from bot.config.load import validated
+    from strategies.market.settings import MarketSettings
+
+    symbols = dict.fromkeys(symbol.strip() for word in words[:-1] for symbol in word.split(",") if symbol.strip())
+    if not symbols or not re.fullmatch(r"[0-9.]+ ?[a-z]*|[MHDW][0-9]+", words[-1], re.IGNORECASE):
+        raise UserError("after the symbols, write a timeframe such as 15m or 4h")
+    return [validated(MarketSettings, {"symbol": each, "timeframe": words[-1]}, lambda _: "") for each in symbols]
+
+
+def _strategy_terms(config: Path, name: str | None) -> tuple[list["MarketSettings"], Path | None]:
+    """Return the terms of each symbol that a strategy reads, and its `history`."""
+    from bot.config.load import choose_strategy, load_config
+    from strategies.market.settings import MarketSettings
+
+    settings = load_config(config)
+    strategy = settings.strategies[choose_strategy(settings, name)]
+    shared = {key: getattr(strategy, key) for key in ("timeframe", "account", "instrument", "costs")}
+    return [MarketSettings.model_construct(symbol=symbol, **shared) for symbol in strategy.streams], strategy.history
 
 
 @options.with_strategy_args("symbol", "device")

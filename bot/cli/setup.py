@@ -35,11 +35,12 @@ def check(
 
 
 def init(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")] = Path()) -> None:
-    """Write a commented config, and the files for systemd, Grafana, Prometheus and Mosquitto."""
+    """Write a commented config, an example basket, and the files for systemd, Grafana, Prometheus and Mosquitto."""
     from bot.config.load import SHIPPED
 
-    config, deploy = folder / options.DEFAULT_CONFIG, folder / "deploy"
+    config, example, deploy = folder / options.DEFAULT_CONFIG, folder / "crypto-basket.yaml", folder / "deploy"
     files = {config: (SHIPPED / config.name).read_text("utf-8")}
+    files[example] = (SHIPPED / "examples" / example.name).read_text("utf-8")
     for source in (SHIPPED.parent / "systemd", SHIPPED / "grafana", SHIPPED / "prometheus", SHIPPED / "mosquitto"):
         for path in filter(Path.is_file, sorted(source.rglob("*"))):
             files[deploy / path.relative_to(source.parent)] = _for_this_python(path.read_text("utf-8"))
@@ -52,6 +53,7 @@ def init(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write 
             f"{error.filename or folder}: {error.strerror}; nothing was changed, so choose another folder"
         ) from None
     print(f"Wrote {config}. Edit it, test it with `habibot check -c {config}`, and start `habibot run -c {config}`.")
+    print(f"To trade a basket of perpetuals on paper, with no account, follow the first lines of {example}.")
     print(f"The files for systemd, Grafana, Prometheus and Mosquitto are in {deploy}; see docs/service.md.")
 
 

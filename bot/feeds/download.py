@@ -1,62 +1,109 @@
 """Downloads a venue's history into a clean CSV file, which a second run continues."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from bot.errors import UserError
 from bot.feeds.messages import Stream
 from bot.feeds.polling import fetch_bars, pages
-from bot.files.clean import HEADER, HEADER_WITH_POINT, needs_point, write_rows
+from bot.files.clean import needs_point, write_rows
 from bot.retry import retry
-from bot.venues.venue import Venue, VenueError
-from strategies.market.bars import iso, seconds
+from bot.venues.venue import DelistedError, Venue, VenueError
+from strategies.market.bars import COLUMNS, FUNDING, Bars, further_columns, in_columns, iso, seconds
 from strategies.market.narrowest import with_usual_spreads
 from strategies.market.points import point_for
 from strategies.market.settings import MarketSettings
-from strategies.settings import DAY
+from strategies.settings import DAY, duration_text
 
 Row = tuple[int, list[float]]  # a bar's time and prices
 _TRIES, _TAIL = 6, 4096
 
 
-async def download(
-    venue: Venue, terms: MarketSettings, start: int | None, end: int, path: Path, progress: Callable[[float], None]
-) -> int:
-    """Add bars to the file, and count them. A new file begins a year before the end, unless there is a `start`."""
-    added, stream = 0, Stream(terms.symbol, terms.timeframe)
-    try:
-        await fetch_bars(venue, stream, end - stream.timeframe, end, _TRIES)  # before any file is made
-        terms = terms.listed_as(await retry(partial(venue.instrument, stream.symbol), (VenueError,), tries=_TRIES))
-        first, last, whole = _extent(path)
+def _header(has_funding: bool, has_point: bool) -> bytes:
+    return f"{','.join(COLUMNS)}{f',{FUNDING}' * has_funding}{',point' * has_point}\n".encode()
+
+
+_HEADERS = {_header(funding, point): (funding, point) for funding in (False, True) for point in (False, True)}
+
+
+def file_name(terms: MarketSettings) -> str:
+    """Name a file so that the reader of folders finds it by its symbol."""
+    return re.sub(r"[\W_]+", "_", terms.symbol) + f"_{duration_text(terms.timeframe)}.csv"
+
+
+@dataclass
+class Download:
+    """Fetches one symbol's bars into its file, and remembers what there is to tell, also if it fails."""
+
+    terms: MarketSettings  # with the venue's instrument, once that has answered
+    path: Path
+    added: int = 0
+    first_added: int | None = None  # in a new file
+    notes: dict[str, None] = field(default_factory=dict)  # a set, in order
+
+    async def run(
+        self, venue: Venue, start: int | None, end: int, progress: Callable[[float], None], span: int = 365 * DAY
+    ) -> None:
+        """Add bars to the file. A new one begins `span` before the end, unless there is a `start`."""
+        try:
+            await self._fetch(venue, start, end, progress, span)
+        except DelistedError:
+            if not self.path.exists():
+                raise
+            self.notes["Delisted"] = None
+        except VenueError as error:
+            raise UserError(
+                f"{error}; {self.added:,} bars were saved, and the same command goes on from there"
+            ) from None
+        except OSError as error:
+            raise UserError(f"{self.path}: {error.strerror}") from None
+
+    async def _fetch(
+        self, venue: Venue, start: int | None, end: int, progress: Callable[[float], None], span: int
+    ) -> None:
+        stream = Stream(self.terms.symbol, self.terms.timeframe)
+        listed = await retry(partial(venue.instrument, stream.symbol), (VenueError,), tries=_TRIES)
+        self.terms = self.terms.listed_as(listed)
+        first, last, whole = _extent(self.path)
         if first is not None and last is not None:
-            await _require_same(venue, stream, start, first, last, path)
+            await _require_same(venue, stream, start, first, last, self.path)
             start = last[0] + 1
-        start = end - 365 * DAY if start is None else start
-        with path.open("a+b") as file:
-            file.truncate(whole if first else 0)  # a kill may have cut the last line short
-            file.seek(0)
-            header = file.readline(_TAIL)
-            async for bars, reached in pages(venue, stream, start, end, _TRIES):
-                bars = with_usual_spreads(bars, terms) if venue.narrowest_spreads else bars
-                point = point_for(bars, terms.contract)
-                if len(bars) and not header:  # later prices can only show the point better than these
-                    file.write(header := HEADER_WITH_POINT if needs_point(bars, point, terms.contract) else HEADER)
-                write_rows(file, bars, point, header == HEADER_WITH_POINT)
-                file.flush()
-                added += len(bars)
-                progress((reached - start) / (end - start))
-            file.write(b"" if header else HEADER)
-    except VenueError as error:
-        raise UserError(f"{error}; {added:,} bars were saved, and the same command goes on from there") from None
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    return added
+        start = max(end - span, 0) if start is None else start
+        if self.path.exists():
+            os.truncate(self.path, whole if first else 0)  # a kill may have cut the last line short
+        async for bars, reached in pages(venue, stream, start, end, _TRIES):
+            if len(bars):
+                with self.path.open("a+b") as file:
+                    self._append(file, with_usual_spreads(bars, self.terms) if venue.narrowest_spreads else bars)
+            progress((reached - start) / (end - start))
+        if not (first or self.added):
+            self.path.unlink(missing_ok=True)
+            raise UserError(f"the venue has no {duration_text(stream.timeframe)} bars from {iso(start)} to {iso(end)}")
+
+    def _append(self, file: BinaryIO, bars: Bars) -> None:
+        """Write bars in the columns that the file has, or begin it with theirs."""
+        point, is_funded = point_for(bars, self.terms.contract), FUNDING in further_columns(bars)
+        file.seek(0)
+        if not (header := file.readline(_TAIL)):  # later prices can only show the point better than these
+            file.write(header := _header(is_funded, needs_point(bars, point, self.terms.contract)))
+            self.first_added = int(bars["time"][0])
+        has_funding, has_point = _HEADERS[header]
+        bars = in_columns(bars, [FUNDING] * has_funding)
+        if is_funded and not has_funding:
+            self.notes["Continued without funding, for which the file has no column (remove it to fetch both)"] = None
+        if has_funding and np.isnan(bars[FUNDING][self.added == 0 :]).any():  # a listing may begin between settlements
+            self.notes["Some funding is unknown, so those bars pay the default swap"] = None
+        write_rows(file, bars, point, has_point)
+        self.added += len(bars)
 
 
 def _extent(path: Path) -> tuple[Row | None, Row | None, int]:
@@ -69,7 +116,7 @@ def _extent(path: Path) -> tuple[Row | None, Row | None, int]:
         file.seek(max(0, size - _TAIL))
         *lines, cut = file.read().split(b"\n")
     with suppress(ValueError, IndexError):
-        if HEADER.startswith(header) or HEADER_WITH_POINT.startswith(header):
+        if any(known.startswith(header) for known in _HEADERS):
             whole = size - len(cut)
             return (_row(first), _row(lines[-1]), whole) if first.endswith(b"\n") else (None, None, whole)
     raise UserError(f"{path} was not written by `habibot download`; choose another name")

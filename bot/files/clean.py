@@ -21,9 +21,6 @@ from strategies.market.bars import COLUMNS, Bars, further_columns
 from strategies.market.instrument import Instrument
 from strategies.market.points import guess_point, in_points, point_for
 
-HEADER = f"{','.join(COLUMNS)}\n".encode()
-HEADER_WITH_POINT = HEADER.replace(b"\n", b",point\n")
-
 
 def write_bars(path: Path, bars: Bars, instrument: Instrument = Instrument()) -> None:  # noqa: B008
     """Write a clean file, compressed if its name ends in .gz, .bz2 or .zst."""

@@ -19,7 +19,7 @@ from bot.feeds.messages import (
     parse_bar,
     require_valid,
 )
-from bot.feeds.polling import Poller, Subscriber, pollers_for
+from bot.feeds.polling import Polling, Subscriber
 from bot.logs import Throttle
 from bot.mqtt import MqttConnection
 from bot.service.runner import StrategyRunner
@@ -45,7 +45,7 @@ class FeedRouter:
         self._moved: set[Stream] = set()
         self._published: dict[Stream, Cursor] = {}
         self._wake = asyncio.Event()
-        self._sources: list[MqttConnection | Poller] = []
+        self._sources: list[MqttConnection | Polling] = []
 
     def is_connected(self) -> bool:
         return bool(self._sources) and all(source.connected for source in self._sources)
@@ -55,13 +55,12 @@ class FeedRouter:
         await connection.keep(list(self._topics), self._publish_cursors)
 
     async def poll(self, venue: Venue, strict: bool) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for stream, runners in self._runners.items():
-                for poller in pollers_for(
-                    venue, stream, [self._subscriber(stream, each) for each in runners], self._clock
-                ):
-                    self._sources.append(poller)
-                    tasks.create_task(poller.run(strict))
+        polling = Polling(venue, self._clock)
+        for stream, runners in self._runners.items():
+            is_essential = any(len(self._streams[each]) == 1 for each in runners)
+            polling.add(stream, [self._subscriber(stream, each) for each in runners], is_essential)
+        self._sources = [polling]
+        await polling.run(strict)
 
     def ask_again(self, runner: StrategyRunner) -> None:
         """Publish a strategy's cursors again, so that the publisher resends from there."""

@@ -5,7 +5,7 @@ state_dir: state
 
 broker:
   kind: ccxt
-  exchange: bybit                 # or okx, binance, or another that serves your country and keeps a long history
+  exchange: bybit                 # not in the United States: choose one that serves you (docs/crypto.md)
 
 strategies:
   bitcoin:

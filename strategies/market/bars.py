@@ -3,7 +3,7 @@
 Further columns may follow, such as `funding`. Each is a number that is known at its bar's close, or NaN.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeAlias
@@ -43,6 +43,12 @@ def with_columns(bars: Bars, columns: Mapping[str, Floats]) -> Bars:
 def plain(bars: Bars) -> Bars:
     """Return the bars without further columns, as kernels take them: each other layout would be compiled anew."""
     return np.ascontiguousarray(bars if bars.dtype == BAR else bars.getfield(BAR))
+
+
+def in_columns(bars: Bars, names: Iterable[str]) -> Bars:
+    """Return a copy of the bars with just these further columns. One that they lack is unknown."""
+    have, unknown = further_columns(bars), np.full(len(bars), np.nan)
+    return with_columns(plain(bars), {name: bars[name] if name in have else unknown for name in names})
 
 
 def joined(earlier: Bars, *later: Bars) -> Bars:

@@ -16,6 +16,7 @@ from bot.venues.ccxt.bybit import Bybit
 from bot.venues.ccxt.candles import SETTLED, CandleReader
 from bot.venues.ccxt.client import CcxtClient, Row
 from bot.venues.ccxt.errors import CodedError, RequestError
+from bot.venues.ccxt.funding import FundingReader
 from bot.venues.ccxt.markets import Markets, UnknownSymbolError
 from bot.venues.ccxt.okx import Okx
 from bot.venues.ccxt.perpetuals import CURRENCY, ExpiredError, contract_size, number
@@ -63,7 +64,8 @@ class CcxtVenue:
 
     def __init__(self, public: CcxtClient, trading: Bybit | Okx | None) -> None:
         self._public, self._trading_if_any = public, trading
-        self._markets, self._candles = Markets(public), CandleReader(public)
+        self._markets, self._candles, self._funding = Markets(public), CandleReader(public), FundingReader(public)
+        self._next_close: dict[tuple[str, int], int] = {}
 
     async def account(self) -> Account:
         with _readable():
@@ -81,9 +83,15 @@ class CcxtVenue:
     async def instrument(self, symbol: str) -> Instrument:
         market = await self._named(self._markets, symbol)
         with _readable():
-            tick = number(market["precision"].get("price")) if self._public.has_steps else None
-            point = float(f"1e{min(int(tick.normalize().as_tuple().exponent), 0)}") if tick else None
-            return of_kind("crypto", market["base"], market["quote"])._replace(point=point)
+            steps, spec = market["precision"] if self._public.has_steps else {}, self._spec(market)
+            point = float(f"1e{min(int(spec.tick.normalize().as_tuple().exponent), 0)}") if steps.get("price") else None
+            listed = of_kind("crypto", market["base"], market["quote"])._replace(
+                point=point, commission=market["taker"]
+            )
+            if not steps.get("amount") or market["inverse"]:  # an inverse contract is no fixed number of coins
+                return listed
+            least = float(spec.min_quantity)
+            return listed._replace(lot_step=float(spec.step), min_lots=least, min_value=spec.min_notional or None)
 
     async def spread(self, symbol: str) -> float:
         exchange, name = self._public.exchange, (await self._markets.named(symbol))["symbol"]
@@ -109,17 +117,30 @@ class CcxtVenue:
 
     async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
         market = await self._named(self._markets, symbol)
+        until = min(end, self._markets.end_of(market) or end)  # some go on with flat candles
         try:
             with _readable():
-                bars = await self._candles.bars(market, timeframe, start, end)
+                bars = await self._candles.bars(market, timeframe, start, until)
         except RequestError as error:
             if error.outcome == "refused" and await self._markets.has_ended(market):
                 raise self._delisted(symbol) from None
             raise
-        is_overdue = start + timeframe + 2 * SETTLED < time.time() < end + timeframe
-        if not len(bars) and is_overdue and await self._markets.has_ended(market):
+        # A fresh bar that is slow to show must not wait for a list of markets.
+        is_closing = 0 <= time.time() - self._next_close.get((symbol, timeframe), 0) < 2 * SETTLED
+        asks_for_more = not (len(bars) or is_closing) and time.time() < end + timeframe
+        if asks_for_more and await self._has_no_more(market, timeframe, start):
             raise self._delisted(symbol)
-        return bars
+        if len(bars):
+            self._next_close[symbol, timeframe] = int(bars["time"][-1]) + 2 * timeframe
+        with _readable():
+            return await self._funding.added(market, timeframe, start, bars)
+
+    async def _has_no_more(self, market: Row, timeframe: int, start: int) -> bool:
+        """Say whether the market has ended, and its last bar, which the delisting cut short, is not still to come."""
+        if not await self._markets.has_ended(market):
+            return False
+        ended = self._markets.end_of(market)
+        return not (ended and start + timeframe <= ended and time.time() < ended + timeframe)
 
     async def quote(self, symbol: str) -> Quote:
         await self._market(symbol)

@@ -98,9 +98,10 @@ def explain(exchange: str, error: Exception, reply: Reply, secrets: list[str]) -
         or (code in codes.blocked.split())
     ):
         said = f"{what}: {words}" if code and words else what
+        others = " or ".join(each for each in ("okx", "krakenfutures") if each != exchange)
         return AccessError(
             f"{exchange} does not serve this country, address or account ({said}). Set `broker.exchange` to one that "
-            "serves you, such as krakenfutures or hyperliquid for bars, or `broker.host` to your region's host",
+            f"does, such as {others} for bars, or `broker.host` to your region's host; see docs/crypto.md",
             code,
             "unread",
         )

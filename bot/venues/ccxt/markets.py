@@ -1,6 +1,7 @@
 """Finds an exchange's markets by name, and notices when one has ended."""
 
 import asyncio
+import math
 import time
 
 from bot.errors import UserError
@@ -19,7 +20,7 @@ class Markets:
     def __init__(self, client: CcxtClient) -> None:
         self._client, self._exchange = client, client.exchange
         self._gone: set[str] = set()
-        self._read_at = self._closed_read_at = -float("inf")
+        self._read_at, self._has_closed = -math.inf, False  # the second says that Bybit's delisted ones were read since
         self._reading = asyncio.Lock()  # ccxt's callers share one loading, and to cancel one cancels them all
 
     async def named(self, symbol: str) -> Row:
@@ -40,6 +41,8 @@ class Markets:
     async def has_ended(self, market: Row) -> bool:
         """Say whether the exchange has delisted the market, by a list that is at most ten minutes old."""
         await self._read()
+        if market["symbol"] in self._gone and self.end_of(market) is None:
+            await self._read_closed()
         return market["symbol"] in self._gone or self.end_of(market) is not None
 
     def end_of(self, market: Row) -> int | None:
@@ -72,20 +75,20 @@ class Markets:
                 kinds = {_kind(each) for each in listed.values()}
                 self._gone = {name for name, each in known.items() if name not in listed and _kind(each) in kinds}
                 self._exchange.set_markets(known | listed)
-            self._read_at = time.time()
+            self._read_at, self._has_closed = time.time(), False
 
     async def _read_closed(self) -> None:
         """Add Bybit's delisted contracts, which it lists only when asked for them."""
         async with self._reading:
-            if self._client.name != "bybit" or abs(time.time() - self._closed_read_at) < _FRESH:
+            if self._client.name != "bybit" or self._has_closed:
                 return
             query = {"category": "linear", "status": "Closed"}
             found = await self._client.call(self._exchange.fetch_future_markets(query))
             known = self._exchange.markets
             closed = {each["symbol"]: each for each in found if each["swap"] and each["info"].get("status") == "Closed"}
             self._gone |= closed.keys() - known.keys()
-            self._exchange.set_markets(closed | known)
-            self._closed_read_at = time.time()
+            self._exchange.set_markets(known | {name: each for name, each in closed.items() if name in self._gone})
+            self._has_closed = True
 
 
 def _kind(market: Row) -> tuple[str, bool]:

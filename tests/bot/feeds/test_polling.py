@@ -1,7 +1,8 @@
 import asyncio
 import math
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -10,13 +11,13 @@ from hypothesis import strategies as st
 from bot.clock import SYSTEM_CLOCK
 from bot.errors import UserError
 from bot.feeds import polling as feed
-from bot.feeds.download import download
+from bot.feeds.download import Download
 from bot.feeds.messages import Stream
 from bot.files import read_bars
-from bot.venues.venue import PAGE, VenueError
+from bot.venues.venue import PAGE, DelistedError, VenueError
 from strategies.market.hours import is_weekend
 from strategies.market.instrument import guess_instrument
-from tests.clocks import FastClock
+from tests.clocks import FastClock, in_virtual_time
 from tests.helpers import fast_strategy, same, trending
 
 STREAM = Stream("EURUSD", 60)
@@ -48,9 +49,9 @@ def impatient(monkeypatch):
 
 
 async def fetch(venue, path, start=START):
-    return await download(
-        venue, fast_strategy(symbol=STREAM.symbol, timeframe=STREAM.timeframe), start, END, path, lambda _: None
-    )
+    one = Download(fast_strategy(symbol=STREAM.symbol, timeframe=STREAM.timeframe), path)
+    await one.run(venue, start, END, lambda _: None)
+    return one.added
 
 
 @pytest.mark.parametrize("wanted", [1, 7000, 10**6])
@@ -60,7 +61,7 @@ async def test_a_warm_up_reaches_back_over_weekends_and_stops_where_the_history_
 
 async def test_a_download_that_broke_off_goes_on(tmp_path):
     with pytest.raises(UserError, match=r"no answer; [1-9][0-9,]+ bars were saved"):
-        await fetch(History(answers=6), tmp_path / "a.csv")
+        await fetch(History(answers=5), tmp_path / "a.csv")
     assert 0 < await fetch(History(), tmp_path / "a.csv") < len(BARS)
     assert await fetch(History(), tmp_path / "a.csv", start=None) == 0
     assert same(read_bars(tmp_path / "a.csv").bars, BARS)
@@ -100,8 +101,8 @@ class Growing(History):
         self.clock.now = lambda: int(self.known["time"][-1]) + 61
 
     async def bars(self, symbol, timeframe, start, end):
-        self.asked.append(start)
         await asyncio.sleep(0)
+        self.asked.append(start)
         if start < self.oldest:
             raise VenueError("too old")
         return await super().bars(symbol, timeframe, start, end)
@@ -128,12 +129,11 @@ async def turns():
 @asynccontextmanager
 async def polling(venue, takers):
     async with asyncio.TaskGroup() as group:
-        pollers = feed.pollers_for(venue, STREAM, [taker.reader for taker in takers], venue.clock)
-        tasks = [group.create_task(poller.run(strict=True)) for poller in pollers]
+        (polling := feed.Polling(venue, venue.clock)).add(STREAM, [taker.reader for taker in takers])
+        task = group.create_task(polling.run(strict=True))
         await turns()
         yield
-        for task in tasks:
-            task.cancel()
+        task.cancel()
 
 
 async def test_strategies_on_one_stream_share_requests_and_each_gets_its_own_bars_once():
@@ -155,3 +155,82 @@ async def test_a_history_that_cannot_be_had_holds_up_no_other_strategy():
         venue.oldest = 0
         await venue.add_bar()
     assert {taker.times[-1] for taker in (new, behind, level)} == {ALL["time"][-2]}
+
+
+class Basket:
+    """Hourly bars of any symbol, each answer a tenth of a second late. Some symbols fail."""
+
+    def __init__(self, clock, faults):
+        self.clock, self.faults, self.waiting, self.most_waiting = clock, faults, 0, 0
+        self.news = {}  # by symbol: what its subscriber was told
+        self.polling = feed.Polling(self, clock)
+
+    async def bars(self, symbol, timeframe, start, end):
+        self.waiting += 1
+        self.most_waiting = max(self.most_waiting, self.waiting)
+        await self.clock.sleep(0.1)
+        self.waiting -= 1
+        if fault := self.faults.get(symbol) or self.faults.get(None):
+            raise fault
+        return HOURS[(HOURS["time"] >= start) & (HOURS["time"] + timeframe <= end)]
+
+    def subscribe(self, symbols, is_essential=False):
+        for symbol in symbols:
+            taker, news = Taker(5, HOURS[:1]), self.news.setdefault(symbol, [])
+            told = partial(news.append, "polled"), partial(news.append, "delisted")
+            self.polling.add(Stream(symbol, 3600), [feed.Subscriber(*taker.reader[:3], *told)], is_essential)
+            yield taker
+
+    async def poll_for(self, seconds):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.polling.run(strict=True)
+
+
+HOURS = trending(10, timeframe=3600, end=20_000 * 86_400)
+NOW = int(HOURS["time"][5]) + 600
+
+
+def test_hundreds_of_streams_take_turns_and_those_that_fail_or_end_hold_up_no_other():
+    faults = {"0": UserError("no such symbol"), "1": VenueError("no answer"), "2": DelistedError("it has ended")}
+
+    async def main(clock):
+        venue = Basket(clock, faults)
+        takers = list(venue.subscribe(map(str, range(300))))
+        await venue.poll_for(10)
+        assert [len(taker.times) for taker in takers] == [1] * 3 + [5] * 297
+        assert (venue.most_waiting, venue.polling.connected) == (16, True)
+        assert [set(news) for news in venue.news.values()] == [{"polled"}] * 2 + [{"delisted"}] + [{"polled"}] * 297
+        assert venue.news["2"] == ["delisted"]
+
+    in_virtual_time(main, NOW)
+
+
+def test_while_the_venue_is_down_old_bars_are_still_waited_for():
+    async def main(clock):
+        venue = Basket(clock, {None: VenueError("no answer")})
+        takers = list(venue.subscribe("ABC"))
+        polling = asyncio.create_task(venue.poll_for(200))
+        await clock.sleep(100)
+        assert (venue.news, venue.polling.connected, venue.polling.trouble) == (
+            {key: [] for key in "ABC"},
+            False,
+            "no answer",
+        )
+        venue.faults.clear()
+        await polling
+        assert ([len(taker.times) for taker in takers], venue.news) == ([5] * 3, {key: ["polled"] for key in "ABC"})
+
+    in_virtual_time(main, NOW)
+
+
+@pytest.mark.parametrize(("mistaken", "is_essential"), [("A", True), (None, False)])
+def test_a_mistake_ends_a_start_if_a_strategy_has_no_other_stream_or_no_stream_answers(mistaken, is_essential):
+    async def main(clock):
+        venue = Basket(clock, {mistaken: UserError("a mistake")})
+        list(venue.subscribe("ABC", is_essential))
+        with pytest.raises(ExceptionGroup) as caught:
+            await venue.poll_for(10)
+        assert caught.group_contains(UserError, match="a mistake")
+
+    in_virtual_time(main, NOW)

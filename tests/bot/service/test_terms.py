@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.markets import bouncing
 from bot.engine.state import EngineState, Gate
-from bot.feeds.download import download
+from bot.feeds.download import Download
 from bot.feeds.messages import BarMessage, bar_payload, parse_bar
 from bot.files import read_bars
 from bot.service import listings
@@ -162,9 +162,8 @@ async def test_a_download_gives_back_the_venues_spreads(tmp_path, digits, narrow
 
     venue = Mock(bars=page, instrument=AsyncMock(return_value=GOLD), narrowest_spreads=narrowest)
     for end in (bars["time"][200], bars["time"][-1] + 1):
-        await download(
-            venue, fast_strategy(symbol="XAU_USD"), int(bars["time"][0]), int(end), tmp_path / "a.csv", Mock()
-        )
+        one = Download(fast_strategy(symbol="XAU_USD"), tmp_path / "a.csv")
+        await one.run(venue, int(bars["time"][0]), int(end), Mock())
     assert read_bars(tmp_path / "a.csv").bars.tolist() == bars.tolist()
     assert (tmp_path / "a.csv").read_text().endswith(",650,0.001\n" if digits == 2 else ",650\n")
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import subprocess
 import sys
 import time
 import traceback
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -19,7 +19,7 @@ from bot.venues.venue import VenueError, decimal_text, open_venue
 from strategies.market.synthetic import synthetic_bars
 from tests.bot.venues.fakes import OWNER, ccxt_venues
 from tests.bot.venues.fakes.ccxt_venues.book import DAY, KEY, PASSPHRASE, SECRET, SECRETS
-from tests.bot.venues.test_contract import deals_since, order_for, trade
+from tests.bot.venues.test_contract import deals_since, history_of, order_for, position_of, quote_of, trade
 from tests.helpers import ROOT
 
 HOUR = 3600
@@ -35,7 +35,7 @@ def stage(request):
 @pytest.fixture
 def clock(monkeypatch):
     """Stops the time, half an hour into a bar, and gives a way to move it."""
-    now = [time.time() // HOUR * HOUR + 1800]
+    now = [(20_000 * 24 + 13.5) * HOUR]
     monkeypatch.setattr(time, "time", lambda: now[0])
     return lambda seconds: now.append(now.pop() + seconds)
 
@@ -56,10 +56,12 @@ def test_the_example_is_paper_trading_with_the_default_window():
 
 
 def test_without_the_library_the_user_is_told_how_to_get_it():
-    code = "import sys; sys.modules['ccxt'] = None; import bot.venues.ccxt.adapter"
-    errors = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stderr
-    assert errors.splitlines()[-1].startswith("bot.errors.UserError")
-    assert 'pip install ".[ccxt]"' in errors
+    with patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.startswith(("ccxt", "bot.venues.ccxt"))]:
+            del sys.modules[name]
+        sys.modules["ccxt"] = None
+        with pytest.raises(UserError, match=r'pip install ".\[ccxt\]"'):
+            connect("bybit")
 
 
 async def test_an_unknown_exchange_names_the_nearest():
@@ -92,7 +94,7 @@ async def test_sizes_are_in_coins_with_the_limits_that_ccxt_leaves_out(venue, st
         max_quantity,
         value,
     )
-    assert (await venue.quote(stage.symbol)).margin_rate == 0.1
+    assert (await quote_of(venue, stage.symbol)).margin_rate == 0.1
 
 
 @okx
@@ -145,7 +147,7 @@ async def test_a_failed_login_shows_no_part_of_a_secret(stage, monkeypatch, capl
     monkeypatch.setenv(wrong, SECRETS[wrong] + "0")
     async with stage.connect() as venue:
         with pytest.raises(UserError, match="refuses the login") as error:
-            await venue.position(stage.symbol)
+            await position_of(venue, stage.symbol)
         answer = await venue.send(await order_for(venue, stage, stage.units))
     assert (answer.state, error.value.__context__) == ("rejected", None)
     shown = "".join(traceback.format_exception(error.value)) + answer.detail + caplog.text
@@ -163,19 +165,101 @@ async def test_a_reply_that_quotes_the_request_is_not_repeated(venue, stage):
         assert PASSPHRASE not in answer.detail
 
 
+REJECTED = {
+    "bybit": (10006, 429, 110090, 110120, 110121, 110123, 110125, 30208, 30209, 110_999, 30003),
+    "okx": ("50011", "50013", "50023", "51137", "51138", "51186", "51008_1001", "54999"),
+}
+IN_DOUBT = {
+    "bybit": (10000, 10014, 10016, 110072, 999_999),
+    "okx": ("50001", "50004", "50026", "51016", "51054", "51149"),
+}
+
+
+async def test_an_error_is_a_rejection_only_if_nothing_can_have_been_done_and_keeps_its_words(venue, stage):
+    cases = [(code, "some words", "rejected") for code in REJECTED[stage.name]]
+    cases += [(code, "some words", "unknown") for code in IN_DOUBT[stage.name]]
+    cases += [(REJECTED[stage.name][-2], words, "unknown") for words in ("Order timed out", "Duplicated id")]
+    for code, words, state in cases:
+        order = await order_for(venue, stage, stage.units)
+        stage.canned[stage.order_path] = stage.refusal(stage.log[-1]._replace(method="POST"), code, words)
+        answer = await venue.send(order)
+        assert (answer.state, str(code)[:5] in answer.detail, words in answer.detail) == (state, True, True), code
+    assert [request.method for request in stage.log].count("POST") == len(cases)
+
+
+@okx
+async def test_a_stop_that_is_refused_under_a_code_of_success_leaves_the_old_one(venue, stage):
+    order, _ = await trade(venue, stage, stage.units)
+    refusal = {"code": "0", "msg": "", "data": [{"algoId": "", "sCode": "51280", "sMsg": "wrong side"}]}
+    stage.canned = {"/api/v5/trade/order-algo": refusal, stage.order_path: refusal}
+    assert "wrong side" in await venue.set_stops(stage.symbol, order.stop + 1, None)
+    assert (stage.uncovered, (await position_of(venue, stage.symbol)).stop) == (0, order.stop)
+    assert (await venue.send(await order_for(venue, stage, stage.units))).state == "rejected"
+
+
 @pytest.mark.parametrize(
-    ("stage", "code", "state"),
-    [("bybit", code, "unknown") for code in (10000, 10016, 110072, 999_999)]
-    + [("okx", code, "unknown") for code in ("50001", "50004", "51016", "51149")]
-    + [("bybit", 10006, "rejected"), ("okx", "50011", "rejected")],
+    ("stage", "reply"),
+    [
+        (
+            "bybit",
+            (403, "{ error:The Amazon CloudFront distribution is configured to block access from your country }"),
+        ),
+        ("bybit", {"retCode": 10024, "retMsg": "Compliance rules triggered"}),
+        ("okx", {"code": "1", "msg": "", "data": [{"sCode": "51155", "sMsg": "local compliance restrictions"}]}),
+        ("okx", (451, "")),
+    ],
     indirect=["stage"],
 )
-async def test_only_listed_codes_are_rejections_and_nothing_is_sent_twice(venue, stage, code, state):
+async def test_a_block_says_what_to_do_and_blames_no_key(venue, stage, reply, monkeypatch):
     order = await order_for(venue, stage, stage.units)
-    stage.canned[stage.order_path] = stage.refusal(stage.log[-1]._replace(method="POST"), code, "some words")
+    monkeypatch.setattr(stage, "answer", lambda _: reply)
+    with pytest.raises(UserError, match=r"does not serve this country.*`broker.exchange`.*`broker.host`"):
+        await venue.instrument(stage.symbol)
     answer = await venue.send(order)
-    assert (answer.state, str(code) in answer.detail) == (state, True)
-    assert [request.method for request in stage.log].count("POST") == 1
+    assert (answer.state, "does not serve" in answer.detail, "key" in answer.detail) == ("rejected", True, False)
+
+
+@bybit
+async def test_a_ban_for_too_many_requests_passes(venue, stage):
+    stage.canned["/v5/market/time"] = 403, "access too frequent"
+    with pytest.raises(VenueError, match="ten minutes"):
+        await history_of(venue, stage.symbol, None)
+
+
+async def test_every_request_goes_to_the_regional_host(stage):
+    stage.host, stage.hosts = "eea.okx.com", ("api.bybit.kz", "api-demo.bybit.kz")
+    stage.keys["host"] = {"bybit": "https://api.bybit.kz/", "okx": "eea.okx.com"}[stage.name]
+    async with stage.connect() as venue:
+        await venue.instrument(stage.symbol)
+        await trade(venue, stage, stage.units)
+    assert {request.host for request in stage.log} == ({*stage.hosts} if stage.name == "bybit" else {stage.host})
+
+
+async def test_a_host_that_cannot_be_used_is_refused():
+    with pytest.raises(ValueError, match="only the host"):
+        CcxtSettings(kind="ccxt", exchange="okx", host="http://eea.okx.com/api")
+    with pytest.raises(UserError, match=r"remove `broker.host`"):
+        await open_venue(CcxtSettings(kind="ccxt", exchange="kraken", host="exchange.test"), OWNER).__aenter__()
+
+
+async def test_requests_go_through_the_proxy_of_the_environment(monkeypatch):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append(await reader.readline())
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        for name in ("https_proxy", "no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{port}")
+        # The host is this server too, so that nothing can leave the machine.
+        settings = CcxtSettings.model_construct(kind="ccxt", exchange="okx", host=f"127.0.0.1:{port}")
+        async with open_venue(settings, OWNER) as venue:
+            with pytest.raises(VenueError):
+                await venue.instrument("BTC/USDT")
+    assert asked[0] == f"CONNECT 127.0.0.1:{port} HTTP/1.1\r\n".encode()
 
 
 async def test_a_reply_that_makes_no_sense_is_a_passing_fault(venue, stage):
@@ -183,15 +267,16 @@ async def test_a_reply_that_makes_no_sense_is_a_passing_fault(venue, stage):
     for reply in ("<html>", {"retCode": 0, "code": "0"}, (503, "")):
         stage.canned[path] = reply
         with pytest.raises(VenueError):
-            await venue.position(stage.symbol)
+            await position_of(venue, stage.symbol)
 
 
 def garble(stage, monkeypatch, field, value):
-    """In every reply from now on, at any depth."""
+    """In every reply from now on, at any depth. With `...` for the value, these fields are left out."""
 
     def garbled(part):
         if isinstance(part, dict):
-            return {name: value if name == field else garbled(each) for name, each in part.items()}
+            kept = {name: each for name, each in part.items() if value is not ... or name not in field.split()}
+            return {name: value if name == field else garbled(each) for name, each in kept.items()}
         return [garbled(each) for each in part] if isinstance(part, list) else part
 
     answer = stage.answer
@@ -202,9 +287,9 @@ def garble(stage, monkeypatch, field, value):
     ("call", "on_bybit", "on_okx", "value"),
     [
         ("account", "equity", "eq", "NaN"),
-        ("position", "avgPrice", "avgPx", "NaN"),
-        ("deals", "execFee", "fee", "NaN"),
-        ("deals", "execId", "billId", None),
+        ("positions", "avgPrice", "avgPx", "NaN"),
+        ("histories", "execFee", "fee", "NaN"),
+        ("histories", "execId", "billId", None),
         ("find", "cumExecQty", "accFillSz", "NaN"),
     ],
 )
@@ -213,11 +298,42 @@ async def test_a_field_that_cannot_be_booked_is_a_passing_fault(
 ):
     order, _ = await trade(venue, stage, stage.units)
     garble(stage, monkeypatch, on_bybit if stage.name == "bybit" else on_okx, value)
-    arguments = {"account": (), "deals": (stage.symbol, order.history_cursor), "find": (order,)}.get(
-        call, (stage.symbol,)
-    )
+    cursors = {stage.symbol: order.history_cursor}
+    arguments = {"account": (), "histories": (cursors,), "find": (order,)}.get(call, ([stage.symbol],))
     with pytest.raises(VenueError, match="cannot be read"):
         await getattr(venue, call)(*arguments)
+
+
+async def test_replies_may_lack_every_field_that_is_not_needed(venue, stage, monkeypatch):
+    unneeded = """feeCurrency feeRate execValue seq createType stopOrderType takeProfit rejectReason nextPageCursor
+        totalOrderIM maxMktOrderQty minNotionalValue positionIdx leverage lastPrice retExtInfo retMsg msg sMsg
+        maxMktSz perm imr lever last tpTriggerPx pnl posSide cancelSourceReason actualSide ccy"""
+    garble(stage, monkeypatch, unneeded, ...)
+    await venue.require_trading(stage.symbol)
+    order, answer = await trade(venue, stage, stage.units)
+    assert (answer[:2], (await venue.account()).equity) == (("ended", stage.units), float(stage.equity))
+    assert (await position_of(venue, stage.symbol))[:3] == (stage.units, stage.ask, order.stop)
+    assert (await quote_of(venue, stage.symbol))[1:] == (stage.bid, stage.ask, True, 1, 1)
+    assert [(deal.units, deal.order) for deal in await deals_since(venue, order)] == [(stage.units, order.id)]
+
+
+async def test_a_bad_price_or_a_position_in_hedge_mode_holds_up_no_other_symbol(venue, stage):
+    bad = stage.on(stage.symbols[1])
+    bad.trade_by_hand(bad.units)
+    bad.bid, stage.hedged = float("inf"), True
+    assert list(await venue.quotes([*stage.symbols, "NOSUCH", "BTC/USDT"])) == [stage.symbol, stage.symbols[2]]
+    report = (await venue.positions(stage.symbols))[bad.symbol]
+    assert (report.units, report.opposing_units) == (0, bad.units)
+
+
+@okx
+async def test_an_adds_stop_is_not_put_back_once_it_has_been_moved(venue, stage):
+    await trade(venue, stage, stage.units)
+    add, _ = await trade(venue, stage, stage.units, stop=Decimal(59_000))
+    await venue.set_stops(stage.symbol, Decimal(59_800), None)
+    await venue.send(await order_for(venue, stage, stage.units, stop=Decimal(59_800)))
+    await venue.find(add)
+    assert ((await position_of(venue, stage.symbol)).stop, stage.uncovered) == (59_800, 0)
 
 
 async def test_an_order_needs_no_reason_for_its_end(venue, stage):
@@ -241,23 +357,6 @@ async def test_an_order_cannot_act_after_it_expires(venue, stage):
     assert ((await venue.send(order)).state, stage.net) == ("accepted", stage.units)
 
 
-async def test_neither_a_backfill_nor_queries_hold_up_an_order():
-    with ccxt_venues.stage("okx", paced=True) as stage:
-        stage.add_bars(HOUR, bars := hours(4000))
-        async with stage.connect() as venue:
-            order = await order_for(venue, stage, stage.units)
-            work = [venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time())) for _ in range(5)]
-            queued = [asyncio.create_task(each) for each in work + [venue.position(stage.symbol) for _ in range(30)]]
-            await asyncio.sleep(0.01)
-            before = len(stage.log)
-            await venue.send(order)
-            assert stage.log[before].method == "POST"
-            assert 0 < sum("positions" in request.path for request in stage.log) <= 10  # its limit for 2 seconds
-            for task in queued:
-                task.cancel()
-            await asyncio.wait(queued)
-
-
 @bybit
 async def test_an_order_is_found_in_the_history_weeks_later(venue, stage, clock):
     order, _ = await trade(venue, stage, stage.units)
@@ -275,7 +374,7 @@ async def test_an_order_that_is_still_open_is_accepted(venue, stage):
 
 async def test_weeks_of_history_are_read_whole_and_in_order(venue, stage):
     stage.ahead = -20 * DAY
-    _, cursor = await venue.deals(stage.symbol, None)
+    _, cursor = await history_of(venue, stage.symbol, None)
     sizes = [Decimal(size) / 1000 for size in range(1, 241)]
     for place, size in enumerate(sizes):
         stage.ahead = {0: -20, 150: -8, 200: -1}.get(place, stage.ahead // DAY) * DAY
@@ -283,22 +382,22 @@ async def test_weeks_of_history_are_read_whole_and_in_order(venue, stage):
     for row in stage.history:
         row["clOrdId"] = OWNER  # which spares OKX a look-up for each
     stage.ahead = 0
-    deals, cursor = await venue.deals(stage.symbol, cursor)
+    deals, cursor = await history_of(venue, stage.symbol, cursor)
     assert [deal.units for deal in deals] == sizes
-    assert (await venue.deals(stage.symbol, cursor))[0] == []
+    assert (await history_of(venue, stage.symbol, cursor))[0] == []
 
 
 async def test_a_deal_that_shows_late_is_not_missed_and_an_earlier_one_is_not_ours(venue, stage, clock):
     stage.trade_by_hand(stage.units / 2)
     clock(1)
-    _, cursor = await venue.deals(stage.symbol, None)
+    _, cursor = await history_of(venue, stage.symbol, None)
     stage.trade_by_hand(stage.units)
     late = stage.history.pop()
     clock(600)
-    deals, cursor = await venue.deals(stage.symbol, cursor)
+    deals, cursor = await history_of(venue, stage.symbol, cursor)
     stage.history.append(late)
     assert deals == []
-    assert [deal.units for deal in (await venue.deals(stage.symbol, cursor))[0]] == [stage.units]
+    assert [deal.units for deal in (await history_of(venue, stage.symbol, cursor))[0]] == [stage.units]
 
 
 @pytest.mark.parametrize("side", [1, -1])
@@ -326,9 +425,9 @@ async def test_a_fee_in_another_coin_is_valued_in_usdt(venue, stage):
 
 async def test_a_take_profit_is_attached_and_can_be_removed(venue, stage):
     order, _ = await trade(venue, stage, stage.units, take=Decimal(61_000))
-    assert (await venue.position(stage.symbol))[2:4] == (order.stop, order.take)
+    assert (await position_of(venue, stage.symbol))[2:4] == (order.stop, order.take)
     assert await venue.set_stops(stage.symbol, order.stop, None) is None
-    assert (await venue.position(stage.symbol))[2:4] == (order.stop, None)
+    assert (await position_of(venue, stage.symbol))[2:4] == (order.stop, None)
 
 
 async def test_a_busy_exchange_has_not_refused_the_stop(venue, stage):
@@ -339,7 +438,7 @@ async def test_a_busy_exchange_has_not_refused_the_stop(venue, stage):
     stage.canned[path] = stage.refusal(stage.log[-1], code, "Too many requests")
     with pytest.raises(VenueError, match="Too many"):
         await venue.set_stops(stage.symbol, order.stop + 1, None)
-    assert (await venue.position(stage.symbol)).stop == order.stop
+    assert (await position_of(venue, stage.symbol)).stop == order.stop
 
 
 @okx
@@ -347,18 +446,18 @@ async def test_a_busy_exchange_has_not_refused_the_stop(venue, stage):
 async def test_a_stop_left_behind_is_shown_and_is_not_taken_for_the_next_positions(venue, stage, side):
     first, _ = await trade(venue, stage, stage.units, stop=Decimal(59_900))
     await trade(venue, stage, -stage.units, reduce_only=True)
-    assert (await venue.position(stage.symbol))[::2][:2] == (0, first.stop)
+    assert (await position_of(venue, stage.symbol))[::2][:2] == (0, first.stop)
     await venue.send(second := await order_for(venue, stage, side * stage.units))
-    assert (await venue.position(stage.symbol)).stop is None
+    assert (await position_of(venue, stage.symbol)).stop is None
     await venue.find(second)
-    assert ((await venue.position(stage.symbol)).stop, stage.resting) == (second.stop, 1)
+    assert ((await position_of(venue, stage.symbol)).stop, stage.resting) == (second.stop, 1)
 
 
 @okx
 async def test_a_stop_that_could_open_a_position_does_not_count(venue, stage):
     await trade(venue, stage, stage.units)
     stage.live[0]["reduceOnly"] = "false"
-    assert (await venue.position(stage.symbol)).stop is None
+    assert (await position_of(venue, stage.symbol)).stop is None
 
 
 @okx
@@ -368,98 +467,3 @@ async def test_the_users_own_stop_is_left_alone_and_its_fill_is_manual(venue, st
     await venue.set_stops(stage.symbol, order.stop, None)
     stage.move(59_800)
     assert [deal.cause for deal in await deals_since(venue, order)] == ["order", "manual"]
-
-
-async def test_a_candle_whose_time_is_up_is_final_only_once_the_next_begins_or_a_minute_later(venue, stage, clock):
-    bars = hours(5)
-    clock(1801)
-    stage.add_bars(HOUR, bars)
-
-    async def count():
-        return len(await venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time())))
-
-    assert await count() == 4
-    clock(60)
-    assert await count() == 5
-    clock(-60)
-    stage.add_bars(HOUR, hours(1))
-    assert await count() == 5
-    if stage.name == "okx":
-        stage.unconfirmed = [bars["time"][-1] * 1000]
-        assert await count() == 4
-
-
-@pytest.mark.parametrize("fast", [90, 1500])
-async def test_a_fast_clock_takes_no_forming_candle_for_a_closed_one(venue, stage, clock, fast):
-    bars = hours(5)
-    stage.add_bars(HOUR, bars)
-    clock(1790 + fast)
-    stage.ahead = -1000 * fast
-    assert len(await venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time()))) == 4
-    clock(70)
-    assert len(await venue.bars(stage.symbol, HOUR, int(bars["time"][0]), int(time.time()))) == 5
-
-
-@okx
-@pytest.mark.parametrize("longest_page", [300, 100, 7])
-async def test_short_pages_a_late_listing_and_a_halt_lose_no_bar(venue, stage, clock, longest_page):
-    bars = hours(2000)
-    listed = bars[(bars["time"] < bars["time"][500]) | (bars["time"] >= bars["time"][1300])]
-    stage.add_bars(HOUR, listed)
-    stage.longest_page = longest_page
-    found = await venue.bars(stage.symbol, HOUR, int(bars["time"][0]) - 1000 * HOUR - 1, int(time.time()))
-    assert found["time"].tolist() == listed["time"][:-1].tolist()
-
-
-def binance(bars, ignores_start):
-    def serve(request):
-        assert "X-MBX-APIKEY" not in request.headers
-        market = {"symbol": "BTCUSDT", "baseAsset": "BTC", "quoteAsset": "USDT", "status": "TRADING", "filters": []}
-        if request.path == "/fapi/v1/klines":
-            rows = [[bar[0] * 1000, *map(str, bar[1:6])] for bar in bars.tolist()]
-            limit, start = int(request.fields["limit"]), int(request.fields["startTime"])
-            return rows[-limit:] if ignores_start else [row for row in rows if row[0] >= start][: min(limit, 400)]
-        return {
-            "/api/v3/exchangeInfo": {"symbols": [market]},
-            "/fapi/v1/exchangeInfo": {"symbols": [market | {"contractType": "PERPETUAL", "marginAsset": "USDT"}]},
-            "/dapi/v1/exchangeInfo": {"symbols": []},
-        }[request.path]
-
-    return serve
-
-
-def kraken(bars):
-    def serve(request):
-        pair = {"altname": "XBTUSD", "base": "XXBT", "quote": "ZUSD", "pair_decimals": 1, "lot_decimals": 8}
-        rows = [[bar[0], *map(str, bar[1:5]), "0", str(bar[5]), 9] for bar in bars.tolist()[-720:]]
-        result = {
-            "/0/public/Assets": {},
-            "/0/public/AssetPairs": {"XXBTZUSD": pair | {"status": "online", "ordermin": "0.00005"}},
-            "/0/public/OHLC": {"XXBTZUSD": [row for row in rows if row[0] > int(request.fields.get("since", 0))]},
-        }[request.path]
-        return {"error": [], "result": result}
-
-    return serve
-
-
-@pytest.mark.parametrize(
-    ("exchange", "symbol", "serve", "kept"),
-    [
-        ("binance", "BTCUSDT", lambda bars: binance(bars, ignores_start=False), 3000),
-        ("binance", "BTCUSDT", lambda bars: binance(bars, ignores_start=True), 500),
-        ("kraken", "BTC/USD", kraken, 720),
-    ],
-)
-async def test_other_exchanges_give_what_bars_they_keep_and_take_no_order(clock, exchange, symbol, serve, kept):
-    bars = hours(3000)
-    bars["spread"], times = 0, bars["time"].tolist()
-    with ccxt_venues.transport(serve(bars)):
-        async with connect(exchange) as venue:
-            assert (await venue.bars(symbol, HOUR, times[0], times[-1] + 1)).tolist() == bars[-kept:-1].tolist()
-            assert (await venue.bars(symbol, HOUR, times[-9], times[-5])).tolist() == bars[-9:-5].tolist()
-            assert not len(await venue.bars(symbol, HOUR, times[0] - 4000 * HOUR, times[0]))
-            assert (await venue.spec(symbol)).step > 0
-            with pytest.raises(UserError, match=r"cannot attach a stop.*bybit or okx"):
-                await venue.require_trading(symbol)
-            with pytest.raises(UserError, match="only bars"):
-                await venue.account()
