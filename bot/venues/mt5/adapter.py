@@ -153,15 +153,6 @@ class Mt5Venue:
         bars["spread"] = to_price(bars["spread"], self._points[symbol])  # the bridge sends the terminal's points
         return bars
 
-    async def quote(self, symbol: str) -> Quote:
-        return await self._call(Quote, "quote", symbol)
-
-    async def position(self, symbol: str) -> PositionReport:
-        return (await self.positions([symbol]))[symbol]
-
-    async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        return (await self.histories({symbol: cursor}))[symbol]
-
     async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
         if await self._bridge_takes_baskets():
             return await self._call(dict[str, Quote], "quotes", list(symbols))

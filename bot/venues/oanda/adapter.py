@@ -17,14 +17,12 @@ from bot.venues.venue import (
     OWNER,
     ZERO,
     Account,
-    Deal,
     History,
     OrderReport,
     OrderRequest,
     PositionReport,
     Quote,
     Venue,
-    VenueError,
 )
 from strategies.market.instrument import Instrument
 
@@ -69,17 +67,6 @@ class OandaVenue:
                 f"OANDA account {self._settings.account} is linked to MetaTrader 4, where habibot must not mark its "
                 "orders; add a v20 sub-account without MetaTrader, and set broker.account to it"
             )
-
-    async def quote(self, symbol: str) -> Quote:
-        if quote := (await self.quotes([symbol])).get(symbol):
-            return quote
-        raise VenueError(f"OANDA has no price for {symbol}")
-
-    async def position(self, symbol: str) -> PositionReport:
-        return (await self.positions([symbol]))[symbol]
-
-    async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        return (await self.histories({symbol: cursor}))[symbol]
 
     async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
         return await self._market.quotes(symbols, await self._account_terms())

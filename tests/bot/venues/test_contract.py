@@ -347,6 +347,21 @@ async def test_a_shut_market_keeps_its_quote_and_refuses_orders_until_it_reopens
     assert (await trade(venue, stage, stage.units))[1].filled == stage.units
 
 
+async def test_each_symbol_gets_its_own_daily_bars_as_they_close(clock, venue, stage):
+    clock.time, added = (clock.time // DAY + 1) * DAY + 600, {}
+    for count, symbol in enumerate(stage.symbols[:2], 6):
+        market, bars = stage.on(symbol), synthetic_bars(count, DAY, int(clock.time) + 2 * DAY)
+        for column in ("open", "high", "low", "close"):
+            bars[column] = market.bid
+        market.add_bars(DAY, added.setdefault(symbol, bars))
+    for _ in range(3):
+        for symbol, bars in added.items():
+            page = await venue.bars(symbol, DAY, int(bars["time"][1]), int(clock.time))
+            closed = bars[1:][bars["time"][1:] + DAY <= clock.time]
+            assert page[["time", "close"]].tolist() == closed[["time", "close"]].tolist()
+        clock.time += DAY
+
+
 async def test_a_rollover_charges_each_symbol_by_its_side(venue, stage):
     cursors, due = cursors_of(await venue.histories(dict.fromkeys(stage.symbols[:2]))), {}
     for symbol, side, rate in zip(cursors, (1, -1), (0.001, -0.0004), strict=True):
