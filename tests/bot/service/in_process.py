@@ -36,7 +36,7 @@ class InProcess:
         async def counted(account):
             began = self.clock.now()
             jobs = await poll(account)
-            is_idle = not (jobs or any(manager.is_engaged for manager in account.managers))
+            is_idle = not (jobs or account.error or any(manager.is_engaged for manager in account.managers))
             self.polls = self.polls + 1 if is_idle and began == self.clock.now() else 0
             return jobs
 

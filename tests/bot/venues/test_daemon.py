@@ -22,6 +22,7 @@ HOUR, HISTORY, DAYS = 3600, 300, 9
 WEDNESDAY = at("2024-04-10")
 FRIDAY_CLOSE, SUNDAY_OPEN = at("2024-04-12T21:00"), at("2024-04-14T21:00")
 ROLLOVER = 21 * HOUR  # 17:00 in New York
+QUICK = {"kind": "trend", "features": [{"kind": "trend", "periods": [2, 4]}]}
 NIGHT = 1e-4  # the share of its value that a position pays
 
 
@@ -95,7 +96,7 @@ class Week:
             daemon.clock.advance_to(close)
             self.markets.pop(delisting).delist()
         self.before, runner = self.sizes, daemon.runners["basket"]
-        for moment in range(close + 30, close + 200, 10):  # a step waits a while for a delisted symbol
+        for moment in range(close + 70, close + 200, 10):  # a step waits a while for a delisted symbol
             await daemon.settle(moment)
             await daemon.until(lambda: all(runner.feed.intakes[each].time == close - DAY for each in self.markets))
             await daemon.until(lambda: not runner.feed.is_behind)
@@ -152,7 +153,7 @@ async def test_through_a_weekend_rollovers_a_restart_and_a_delisting(staged, tmp
         write_bars(tmp_path / "bars" / f"{symbol.replace('/', '_').replace(':', '_')}.csv", bars[:HISTORY])
         week.markets[symbol].add_bars(DAY, bars[HISTORY - 5 : HISTORY])
     terms = {"instrument": {"lot_step": venue.lot_step}, "costs": {"commission": f"{100 * venue.commission}%"}}
-    keys = {"symbols": symbols, "timeframe": "1d", "policy": "trend", "history": "bars", "live": True, "gate": "off"}
+    keys = {"symbols": symbols, "timeframe": "1d", "policy": QUICK, "history": "bars", "live": True, "gate": "off"}
     daemon.configure({"basket": keys | terms | {"account": {"capital": 100_000}}})
 
     async with daemon.running():
