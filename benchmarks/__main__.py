@@ -29,6 +29,7 @@ SUITES = (
     "sweep",
     "interfaces",
     "latency",
+    "steps",
     "replay",
     "kills",
     "orders",
@@ -38,7 +39,9 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
 parser.add_argument("--device", default="auto")
 parser.add_argument(
-    "--bars", type=Path, help="a year of five-minute EURUSD bars in broker time, or the folder for `results`"
+    "--bars",
+    type=Path,
+    help="a year of five-minute EURUSD bars in broker time, or the folder for `results` and `kills`",
 )
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):

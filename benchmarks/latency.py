@@ -53,6 +53,20 @@ class Publisher:
         self.published |= {(stream.symbol, int(bar["time"])): started for stream in streams}
         return max(self._cursors[topic][1] for topic in cursors) - started
 
+    def publish(self, topics: list[str], payloads: list[str], over: float) -> float:
+        """Spread the messages over so many seconds, and return the time of the last."""
+        started = time.time()
+        for place, (topic, payload) in enumerate(zip(topics, payloads, strict=True)):
+            if (early := started + over * place / len(topics) - time.time()) > 0:
+                time.sleep(early)
+            last = time.time()
+            self._client.publish(topic, payload, qos=1)
+        return last
+
+    def wait_until(self, moment: float) -> None:
+        while (left := moment - time.time()) > 0:
+            self._client.loop(left)
+
     def _on_cursor(self, _: object, __: object, message: MQTTMessage) -> None:
         arrived = time.time()
         self._cursors[message.topic] = message.payload, arrived

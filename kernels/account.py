@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels import tracking
-from kernels.arrays import Floats, Records
+from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.fills import (
     NONE,
     BarCosts,
     BarTerms,
     Exit,
     Position,
+    Rates,
     Target,
     bar_terms,
     exit_at,
@@ -129,3 +130,61 @@ def close_at_end(last_bar: Records, bar_costs: BarCosts, position: Records, cuts
     _book_exit(ended, quote, fills[0], cuts[0], held.lots)
     _end_trade(trades[0], ended, quote.time, cuts[0])
     return fills, trades
+
+
+@cpu_kernel
+def trade_symbols(
+    bars: Records,
+    targets: Records,
+    bar_costs: tuple[Floats, Floats, Floats, Bools, Floats],
+    terms: Floats,
+    spans: tuple[Integers, Integers],
+    accounts: tuple[Records, Records, Records, Floats],
+    series: Floats,
+) -> tuple[Records, Records, Integers]:
+    """Run `trade_bars` on each symbol's span of stacked bars. Return all fills and trades, and where each's end.
+
+    `terms` holds each symbol's slippage and `Rates`. `accounts` holds the positions, the targets that are due, the
+    cuts, and the two profits and the full size; all but the targets are updated.
+    """
+    (spread, nights, conversion, allowed, funding), (positions, orders, cuts, money) = bar_costs, accounts
+    fills, trades, ends = (
+        np.empty(3 * len(bars), FILL),
+        np.empty(2 * len(bars), TRADE),
+        np.zeros((2, len(terms)), np.int64),
+    )
+    as_given, filled, closed = DefaultSize(0.0, 0.0, 0.0, np.empty(0)), 0, 0
+    for i in range(len(terms)):
+        first, end = spans[0][i], spans[1][i]
+        if first < end:
+            r, own, part = terms[i], slice(first, end), np.empty((3, end - first))
+            rates = Rates(r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8])
+            costs = BarCosts(spread[own], nights[own], conversion[own], allowed[own], funding[own], r[0], rates)
+            account = positions[i : i + 1], orders[i : i + 1], cuts[i : i + 1], money[i, 0], money[i, 2]
+            found = trade_bars(bars[own], targets[own], costs, as_given, account, part)
+            money[i, 0], money[i, 1] = found[2], found[3]
+            for k in range(len(found[0])):
+                fills[filled + k] = found[0][k]
+            for k in range(len(found[1])):
+                trades[closed + k] = found[1][k]
+            for line in range(3):
+                for k in range(end - first):
+                    series[line, first + k] = part[line, k]
+            filled, closed = filled + len(found[0]), closed + len(found[1])
+        ends[0, i], ends[1, i] = filled, closed
+    return fills[:filled].copy(), trades[:closed].copy(), ends
+
+
+@cpu_kernel
+def sum_latest(
+    before: Floats, values: Floats, places: Integers, firsts: Integers, ends: Integers, steps: int
+) -> Floats:
+    """Sum each symbol's latest value at each step. `places` are the steps of the stacked values."""
+    total = np.zeros(steps)
+    for i in range(len(before)):
+        value, row = before[i], firsts[i]
+        for t in range(steps):
+            if row < ends[i] and places[row] == t:
+                value, row = values[row], row + 1
+            total[t] += value
+    return total

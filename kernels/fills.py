@@ -60,12 +60,9 @@ def unit_profit(side: float, opened: float, closed: float, holding: float, rates
 
 
 @cpu_kernel
-def spreads(bars: Records, least: float, share: float) -> Floats:
+def spreads(bars: Records, least: Price, share: Price) -> Floats:
     """Return each bar's spread, but at least `least`. One that states none pays `share` of its price."""
-    out = np.empty(len(bars))
-    for t in range(len(bars)):
-        out[t] = max(least, bars[t]["spread"] if bars[t]["spread"] > 0 else share * bars[t]["open"])
-    return out
+    return np.maximum(least, np.where(bars["spread"] > 0, bars["spread"], share * bars["open"]))
 
 
 @cpu_kernel

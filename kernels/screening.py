@@ -128,6 +128,20 @@ def watch_prices(
 
 
 @cpu_kernel
+def watch_symbols(
+    bars: Records, costs: Floats, ends: Integers, memories: Floats, e_values: Floats, alarms: Bools
+) -> tuple[Integers, Bools, Bools]:
+    """Run `watch_prices` on the stacked bars of several symbols. The last three arguments have a row for each."""
+    found, suspect, undone = np.empty(len(bars), np.int64), np.empty(len(bars), np.bool_), np.empty(len(bars), np.bool_)
+    for i, end in enumerate(ends):
+        start = ends[i - 1] if i else 0
+        own = watch_prices(bars[start:end], costs[start:end], memories[i], e_values[i], alarms[i])
+        for t in range(end - start):
+            found[start + t], suspect[start + t], undone[start + t] = own[0][t], own[1][t], own[2][t]
+    return found, suspect, undone
+
+
+@cpu_kernel
 def evidence(returns: Floats, suspect: Bools, undoes_spike: Bools) -> Floats:
     return np.where(suspect, np.nan, np.where(undoes_spike & (returns > 0), 0.0, returns))
 

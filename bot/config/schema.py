@@ -66,10 +66,7 @@ class Config(BrokerConfig):
     @model_validator(mode="after")
     def _safe_to_trade(self) -> Self:
         live = [
-            (name, symbol)
-            for name, strategy in self.strategies.items()
-            for symbol in strategy.traded
-            if strategy.live
+            (name, symbol) for name, strategy in self.strategies.items() for symbol in strategy.traded if strategy.live
         ]
         if self.broker is None and (live or self.feed.kind == "broker"):
             raise ValueError(f"{'`live: true`' if live else 'a feed from the broker'} needs a `broker` section")

@@ -26,7 +26,7 @@ from strategies.portfolio.account import Trading
 from strategies.portfolio.panel import Panel
 
 # These keep memory level. At a power of two, a row's features would all compete for one cache set.
-_MOST_STEPS, _MOST_BARS = 10_000, 1_000_000
+_MOST_STEPS, _MOST_BARS = 10_000, 250_000
 
 
 class StepResult(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from bot.config.strategy import StrategySettings
 from strategies.features.links import as_of, with_links
 from strategies.market.bars import with_columns
-from strategies.market.market import RATE
+from strategies.market.pricing import RATE
 from strategies.portfolio.panel import Panel, Series
 
 

@@ -1,6 +1,6 @@
 """Runs a strategy's symbols together: their signals become positions, and their profits one return a round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -8,15 +8,19 @@ import numpy as np
 
 from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState, OpenRound, SymbolState
-from bot.engine.symbol import Decide, Draft, Proposal, SymbolEngine
-from kernels.arrays import Bools, Floats
+from bot.engine.symbol import NO_TRADING, Decide, Draft, Proposal, SymbolEngine
+from kernels.arrays import Bools, Floats, Records
+from kernels.records import TARGET
 from kernels.sizing import sum_rounds
-from strategies.market.bars import NO_BARS, Bars
+from strategies.market.bars import NO_BARS, Bars, plain
+from strategies.market.tradeability import Doubts, watch_prices, watch_symbols
 from strategies.model import Model
-from strategies.portfolio.account import Trading
+from strategies.portfolio.account import Trading, simulate_stack
+from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.panel import Panel
 from strategies.portfolio.sizer import Sizer
 from strategies.portfolio.sizer_state import SizerState
+from strategies.portfolio.stack import Stack
 
 
 class Outcome(NamedTuple):
@@ -26,7 +30,8 @@ class Outcome(NamedTuple):
     starts_round: Bools
     drafts: list[Draft]
     sizer: SizerState | None
-    gains: list[Floats]  # of each symbol's traded bars
+    stack: Stack | None  # None where each step is a whole round of one symbol
+    gains: Floats  # of each stacked bar
     profit: Floats  # of the account so far, after each step
     returns: Floats  # each round's profit, over its deviation
     deviations: Floats
@@ -79,40 +84,54 @@ class Portfolio:
 
     def hold_through(self, panel: Panel) -> list[Trading]:
         """Take bars whose steps are past. They are learned from and booked, but nothing is decided on them."""
-        state, tradings = self._state, []
-        for symbol, bars in zip(self.symbols, panel.bars, strict=True):
-            gains = symbol.gains(draft := symbol.keep(symbol.propose(bars, has_model=False)))
-            state.open_round.gain += float(gains.sum())
-            state.open_round.counted += float(np.nansum(symbol.commit(draft, fresh=False).evidence(gains)))
-            tradings.append(draft.trading)
+        state, symbols = self._state, self.symbols
+        if not len(panel):
+            return [NO_TRADING] * len(symbols)
+        proposals = list(map(SymbolEngine.propose, symbols, panel.bars, repeat(False)))
+        stack, before = self._stack(panel, proposals), self._profits()
+        targets = np.zeros(len(stack.bars), TARGET)
+        targets["keep"] = True
+        drafts, profit = self._trade(stack, proposals, targets, map(SymbolEngine.policy_keeps, symbols, proposals))
+        gains, doubts = stack.changes(before, profit), self._take(stack, drafts, fresh=False)
+        state.open_round.gain += float(gains.sum())
+        state.open_round.counted += float(np.nansum(doubts.evidence(gains)))
         if self._sizer:
             state.sizer = self._sizer.observe(state.sizer, panel)
-        return tradings
+        return [draft.trading for draft in drafts]
 
     def evaluate(self, panel: Panel, starts_round: Bools, proposals: Sequence[Proposal]) -> Outcome:
         """Size and trade the proposals, and measure the returns, without changing the state."""
-        symbols, carried, sizer = self.symbols, self._state.open_round, None
+        symbols, carried, before, sizer = self.symbols, self._state.open_round, self._profits(), None
         signals: Sequence[Floats] = ()
         if self._sizer:
-            signals, accounts = zip(*map(SymbolEngine.signals, symbols, proposals), strict=True)
-            markets = [symbol.market for symbol in symbols]
-            lots, risks, sizer = self._sizer.size(self._state.sizer, panel, starts_round, markets, signals)
-            drafts, risks = list(map(SymbolEngine.hold, symbols, proposals, lots, accounts)), risks * starts_round
+            stack = self._stack(panel, proposals)
+            signals, policy_accounts = zip(*map(SymbolEngine.signals, symbols, proposals), strict=True)
+            targets = np.zeros(len(stack.bars), TARGET)
+            targets["lots"], risks, sizer = self._sizer.size(
+                self._state.sizer, stack, starts_round, stack.of_traded(signals)
+            )
+            (drafts, profit), risks = self._trade(stack, proposals, targets, policy_accounts), risks * starts_round
         else:
             drafts = list(map(SymbolEngine.follow, symbols, proposals))
-            risks = _by_step(panel, list(map(SymbolEngine.deviations, symbols, drafts)))
-        gains = list(map(SymbolEngine.gains, symbols, drafts))
-        if len(symbols) == 1 and len(gains[0]) == len(panel) and risks.all():  # each step is a whole round
-            profit = drafts[0].trading.profit
-            return Outcome(panel, starts_round, drafts, sizer, gains, profit, gains[0] / risks, risks, carried, signals)
-        before = [symbol.state.account.profit for symbol in symbols]
-        profit = _held_over(panel, before, [draft.trading.profit for draft in drafts]) + self._removed_profit
-        made, gain = sum_rounds(_by_step(panel, gains), starts_round, float(carried.gain))
+            own_risks = list(map(SymbolEngine.deviations, symbols, drafts))
+            if len(symbols) == 1 and len(risks := own_risks[0]) == len(panel) and risks.all():
+                gains = (profit := drafts[0].trading.profit) - np.concatenate((before, profit[:-1]))
+                return Outcome(
+                    panel, starts_round, drafts, None, None, gains, profit, gains / risks, risks, carried, ()
+                )
+            stack = self._stack(panel, proposals)
+            profit, risks = (
+                stack.of_traded([each.trading.profit for each in drafts]),
+                stack.by_step(stack.of_traded(own_risks)),
+            )
+        gains = stack.changes(before, profit)
+        made, gain = sum_rounds(stack.by_step(gains), starts_round, float(carried.gain))
         deviations, deviation = sum_rounds(risks, starts_round, float(carried.deviation))
         deviations[deviations == 0] = np.inf  # nothing could be traded yet
-        open_round = OpenRound(gain=gain, deviation=deviation)
-        series = gains, profit, made / deviations, deviations
-        return Outcome(panel, starts_round, drafts, sizer, *series, open_round, signals)
+        series = gains, stack.held_over(before, profit) + self._removed_profit, made / deviations, deviations
+        return Outcome(
+            panel, starts_round, drafts, sizer, stack, *series, OpenRound(gain=gain, deviation=deviation), signals
+        )
 
     def commit(self, outcome: Outcome, fresh: bool) -> tuple[Floats, Bools]:
         """Take on an outcome. Returns what counts as evidence of its returns, and where prices are not to be believed.
@@ -120,35 +139,48 @@ class Portfolio:
         One symbol's doubtful bar counts for nothing. Among several, only that symbol's profit is left out, unless
         most of them are under alarm.
         """
-        state, panel, starts_round = self._state, outcome.panel, outcome.starts_round
-        before = [_vote(symbol) for symbol in self.symbols]
-        doubts = list(map(SymbolEngine.commit, self.symbols, outcome.drafts, repeat(fresh)))
+        state, stack, starts_round, first = self._state, outcome.stack, outcome.starts_round, self.symbols[0]
         carried, state.open_round, state.sizer = state.open_round, outcome.open_round, outcome.sizer
-        if len(doubts) == 1 and len(outcome.gains[0]):
-            return doubts[0].evidence(outcome.returns), doubts[0].untradeable
-        counted = [np.nan_to_num(each.evidence(gains)) for each, gains in zip(doubts, outcome.gains, strict=True)]
-        sums, state.open_round.counted = sum_rounds(_by_step(panel, counted), starts_round, float(carried.counted))
-        votes = _held_over(panel, before, [np.where(each.untradeable, 1.0, -1.0) for each in doubts])
+        if stack is None and first.market:
+            first.commit(outcome.drafts[0], fresh)
+            bars = plain(outcome.panel.bars[0])
+            doubts = watch_prices(first.state.prices, bars, first.market.round_trip(bars) / 2)
+            return doubts.evidence(outcome.returns), doubts.untradeable
+        assert stack is not None
+        before = np.array([_vote(symbol) for symbol in self.symbols], float)
+        doubts = self._take(stack, outcome.drafts, fresh)
+        if len(self.symbols) == 1 and stack.is_traded.all():
+            return doubts.evidence(outcome.returns), doubts.untradeable
+        counted = stack.by_step(np.nan_to_num(doubts.evidence(outcome.gains)))
+        sums, state.open_round.counted = sum_rounds(counted, starts_round, float(carried.counted))
+        votes = stack.held_over(before, np.where(doubts.untradeable, 1.0, -1.0))
         return sums / outcome.deviations, votes[starts_round] > 0
+
+    def _profits(self) -> Floats:
+        return np.array([symbol.state.account.profit for symbol in self.symbols], float)
+
+    def _stack(self, panel: Panel, proposals: Sequence[Proposal]) -> Stack:
+        return Stack(panel, [symbol.market for symbol in self.symbols], [each.count for each in proposals])
+
+    def _trade(
+        self,
+        stack: Stack,
+        proposals: Sequence[Proposal],
+        targets: Records,
+        policy_accounts: Iterable[AccountState | None],
+    ) -> tuple[list[Draft], Floats]:
+        accounts, previous = [each.state.account for each in self.symbols], lambda at: proposals[at].previous
+        tradings, accounts, profit = simulate_stack(accounts, stack, previous, targets)
+        return list(map(Draft, (each.history for each in proposals), tradings, accounts, policy_accounts)), profit
+
+    def _take(self, stack: Stack, drafts: Sequence[Draft], fresh: bool) -> Doubts:
+        """Commit the drafts, and return the doubts about the prices of the stacked bars."""
+        for symbol, draft in zip(self.symbols, drafts, strict=True):
+            symbol.commit(draft, fresh)
+        watches = [symbol.state.prices for symbol, size in zip(self.symbols, stack.sizes.tolist(), strict=True) if size]
+        costs = stack.pricing.round_trip(stack.bars) / 2 * stack.is_traded
+        return watch_symbols(watches, plain(stack.bars), costs, stack.ends[stack.sizes > 0])
 
 
 def _vote(symbol: SymbolEngine) -> float:
-    return 0 if symbol.state.first_bars is None else 1 if any(symbol.state.prices.alarms) else -1
-
-
-def _by_step(panel: Panel, values: Sequence[Floats]) -> Floats:
-    """Sum the values of each symbol's last bars by their steps."""
-    if len(values) == 1 and len(values[0]) == len(panel):
-        return values[0]
-    total = np.zeros(len(panel))
-    for steps, own in zip(panel.steps, values, strict=True):
-        total[panel.times.searchsorted(steps[len(steps) - len(own) :])] += own
-    return total
-
-
-def _held_over(panel: Panel, before: Sequence[float], values: Sequence[Floats]) -> Floats:
-    """Sum each symbol's latest value at each step, given those of its last bars and the one before them."""
-    total = np.zeros(len(panel))
-    for steps, first, own in zip(panel.steps, before, values, strict=True):
-        total += np.append(first, own)[steps[len(steps) - len(own) :].searchsorted(panel.times, "right")]
-    return total
+    return 0 if symbol.state.first_bars is None else 1 if symbol.state.prices.symptom else -1

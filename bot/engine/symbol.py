@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bot.config.strategy import StrategySettings
+from bot.engine.recent import RecentBars
 from bot.engine.state import FirstBars, SymbolState
 from kernels.arrays import Floats, Records
 from kernels.records import FILL, SIGNAL, TARGET, TRADE
-from strategies.market.bars import Bars, joined, plain
+from strategies.market.bars import Bars
 from strategies.market.market import RISK_BARS, Market
 from strategies.market.settings import MarketSettings
-from strategies.market.tradeability import Doubts, watch_prices
 from strategies.policy import Block, Tensors
 from strategies.portfolio.account import Trading, close_out, simulate
 from strategies.portfolio.account_state import AccountState, TargetState
@@ -22,7 +22,6 @@ Question = tuple[Tensors, Block]
 Decide = Callable[[Sequence[Question]], list[Decision] | None]
 """Asks the policy about each symbol's block. It gives None while it has no answer."""
 NO_TRADING = Trading(np.empty(0, TRADE), np.empty(0, FILL), np.empty(0, TARGET), *np.empty((3, 0)))
-_NO_DOUBTS = Doubts(np.empty(0, int), np.empty(0, np.bool_), np.empty(0, np.bool_))
 
 
 class Proposal(NamedTuple):
@@ -32,6 +31,11 @@ class Proposal(NamedTuple):
     count: int  # type: ignore[assignment]
     block: Block | None = None  # None without a model
     decision: Decision | None = None
+
+    @property
+    def previous(self) -> int:
+        """The time of the bar before those that have their lookback."""
+        return int(self.history[-self.count - 1]["time"]) if self.count else 0
 
     def without_last(self, dropped: int) -> "Proposal":
         history, count = self.history[: len(self.history) - dropped], max(self.count - dropped, 0)
@@ -53,10 +57,14 @@ class Draft(NamedTuple):
 class SymbolEngine:
     def __init__(self, strategy: StrategySettings, terms: MarketSettings, state: SymbolState, recent: Bars) -> None:
         self.terms, self.state, self._policy = terms, state, strategy.policy
-        self._lookback, self._memory = strategy.policy.lookback, strategy.policy.memory
+        self._lookback = strategy.policy.lookback
         self._is_sized = strategy.sizer is not None
-        self.recent = recent[1 - self._memory :]
+        self._window = RecentBars(recent, strategy.policy.memory - 1)
         self.market = Market(terms, first.point, first.price, first.rate) if (first := state.first_bars) else None
+
+    @property
+    def recent(self) -> Bars:
+        return self._window.bars
 
     @property
     def missing(self) -> int:
@@ -69,7 +77,8 @@ class SymbolEngine:
 
     def propose(self, bars: Bars, has_model: bool) -> Proposal:
         """Prepare these bars for the policy's decision."""
-        history, count = joined(self.recent, bars), max(len(bars) - self.missing, 0)
+        history = self._window.followed_by(bars) if len(bars) else self.recent
+        count = max(min(len(bars), len(history) - self._lookback + 1), 0)
         if count and self.market is None:
             self.market = Market.observe(self.terms, history[: self._lookback])
         if not (count and self.market) or not has_model:
@@ -85,12 +94,6 @@ class SymbolEngine:
         own, account = self._trade(self.policy_account, proposal, self._targets(proposal))
         return intended_lots(own.targets, own.lots) / self.market.lots, account
 
-    def hold(self, proposal: Proposal, lots: Floats, policy_account: AccountState | None) -> Draft:
-        """Trade the lots that the sizer chose."""
-        targets = np.zeros(len(lots), TARGET)
-        targets["lots"] = lots
-        return Draft(proposal.history, *self._trade(self.state.account, proposal, targets), policy_account)
-
     def follow(self, proposal: Proposal) -> Draft:
         """Trade the policy's targets: as they are if `lots` is stated, and else scaled to the capital."""
         targets, own = self._targets(proposal), None
@@ -100,17 +103,11 @@ class SymbolEngine:
         scales &= not (proposal.decision and proposal.decision.is_literal)
         return Draft(proposal.history, *self._trade(self.state.account, proposal, targets, scales), own)
 
-    def keep(self, proposal: Proposal) -> Draft:
-        """Hold the position through bars that came too late for a decision."""
+    def policy_keeps(self, proposal: Proposal) -> AccountState | None:
+        """Return the policy's own account after holding through bars that came too late for a decision."""
         targets, own = np.zeros(proposal.count, TARGET), self.state.policy_account
         targets["keep"] = True
-        own = own and self._trade(own, proposal, targets)[1]
-        return Draft(proposal.history, *self._trade(self.state.account, proposal, targets), own)
-
-    def gains(self, draft: Draft) -> Floats:
-        """Return the profit that each traded bar made."""
-        profit = draft.trading.profit
-        return profit - np.concatenate(([self.state.account.profit], profit[:-1]))[: len(profit)]
+        return own and self._trade(own, proposal, targets)[1]
 
     def deviations(self, draft: Draft) -> Floats:
         """Return the deviation of a full position's profit, as known before each traded bar."""
@@ -118,21 +115,16 @@ class SymbolEngine:
             return np.empty(0)
         return self.market.pnl_volatility(draft.history[-len(sizes) - RISK_BARS :]) * (sizes / self.market.lots)
 
-    def commit(self, draft: Draft, fresh: bool) -> Doubts:
-        """Take on a draft, and return the doubts about the prices of its traded bars."""
-        state, market, count = self.state, self.market, len(draft.trading.profit)
-        if not len(bars := plain(draft.history[len(self.recent) :])):
-            return _NO_DOUBTS
-        self.recent = _tail(draft.history, self._memory - 1)
-        last = {"last_bar": int(bars["time"][-1]), "fresh": fresh, "ended": False}
-        vars(state).update(last, account=draft.account, policy_account=draft.policy_account)
-        if leading := len(bars) - count:
-            watch_prices(state.prices, bars[:leading], 0)
-        if not (count and market):
-            return _NO_DOUBTS
-        if state.first_bars is None:
+    def commit(self, draft: Draft, fresh: bool) -> None:
+        state, market, history = self.state, self.market, draft.history
+        if len(history) > len(self.recent):
+            self._window.keep(history)
+            last = int(history[-1]["time"])
+            vars(state).update(
+                last_bar=last, fresh=fresh, ended=False, account=draft.account, policy_account=draft.policy_account
+            )
+        if state.first_bars is None and market and len(draft.trading.profit):
             state.first_bars = FirstBars(point=market.seen_point, price=market.first_price, rate=market.first_rate)
-        return watch_prices(state.prices, bars[leading:], market.round_trip(bars[leading:]) / 2)
 
     def finish(self) -> tuple[Records, Records]:
         """Close the position at its last close, and return that trade and its fill."""
@@ -175,11 +167,5 @@ class SymbolEngine:
         history, count = proposal.history, proposal.count
         if not (count and self.market):
             return NO_TRADING, account
-        account, previous = account.model_copy(), int(history["time"][-count - 1])
-        return simulate(account, self.market, history[-count:], previous, targets, default_size), account
-
-
-def _tail(bars: Bars, count: int) -> Bars:
-    """Return the last bars, without keeping many more alive. A copy is of bytes: NumPy copies records by field."""
-    is_most = isinstance(bars.base, np.ndarray) and bars.base.nbytes <= (count + 8) * bars.itemsize
-    return bars[-count:] if is_most else bars[-count:].view(np.uint8).copy().view(bars.dtype)
+        account = account.model_copy()
+        return simulate(account, self.market, history[-count:], proposal.previous, targets, default_size), account

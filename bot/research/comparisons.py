@@ -13,6 +13,7 @@ from strategies.portfolio.account import simulate
 from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.settings import SizingSettings
 from strategies.portfolio.sizer import Sizer
+from strategies.portfolio.stack import Stack
 
 _NOTICEABLE = 0.03  # of the target's volatility, as the error that rounding might add
 _CLIP = 10  # deviations; a move after a lull would otherwise outweigh all the rest
@@ -77,9 +78,10 @@ def resized(result: Backtest, sizing: SizingSettings) -> tuple[Floats, list[Floa
     for steps, spans in chunks(result.times, symbols):
         spans = [slice(min(max(span.start, first), span.stop), span.stop) for span in spans]
         signals = [symbol.signals[span] for symbol, span in zip(symbols, spans, strict=True)]
-        sized, _, state = sizer.size(state, result.panel[steps], starts_round[steps], markets, signals)
-        for own, span, lots in zip(wanted, spans, sized, strict=True):
-            own[span] = lots
+        stack = Stack(result.panel[steps], markets, list(map(len, signals)))
+        sized, _, state = sizer.size(state, stack, starts_round[steps], stack.of_traded(signals))
+        for own, span, stacked in zip(wanted, spans, stack.spans, strict=True):
+            own[span] = sized[stacked]
     profit = np.zeros(len(result.times))
     for symbol, lots in zip(symbols, wanted, strict=True):
         if symbol.market:

@@ -49,6 +49,7 @@ from bot.venues.venue import Venue, open_venue
 from strategies.market.instrument import Instrument
 
 log = structlog.get_logger()
+_YOUNG_OBJECTS = 20_000  # before a collection; a large basket makes and frees thousands with each step
 
 
 class Daemon:
@@ -149,6 +150,7 @@ class Daemon:
             for job in self._jobs(runners, execution, services, venue):
                 tasks.create_task(job)
             gc.freeze()  # a full collection over all that was imported would hold up a decision for a tenth of a second
+            gc.set_threshold(_YOUNG_OBJECTS)
             log.info("started", strategies=len(runners), state_dir=str(config.state_dir), notify=True)
             systemd.notify("READY=1")
 

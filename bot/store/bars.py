@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import groupby, islice, repeat
+from itertools import accumulate, chain, groupby, islice, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,11 +51,15 @@ def rows_of(symbol: str, series: Series, due: int | None = None) -> Iterator[Row
 
 
 def by_symbol(rows: Iterable[Row]) -> dict[str, Series]:
-    """Turn rows into each symbol's bars, with those further columns of which some value is known."""
+    """Turn rows into each symbol's bars, with the further columns if any of their values is known."""
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         groups[row[SYMBOL]].append(row)
-    return {symbol: _series(own) for symbol, own in groups.items()}
+    bars, steps = _series(list(chain.from_iterable(groups.values())))
+    ends = list(accumulate(map(len, groups.values())))
+    return {
+        symbol: Series(bars[own], steps[own]) for symbol, own in zip(groups, map(slice, [0, *ends], ends), strict=True)
+    }
 
 
 def _series(rows: list[Row]) -> Series:
@@ -65,7 +69,7 @@ def _series(rows: list[Row]) -> Series:
         names = tuple(dict.fromkeys(name for each in others for name in each))
         values = [(*row[TIME:_OTHERS], *map(each.get, names)) for row, each in zip(rows, others, strict=True)]
         return Series(np.array(values, layout((FUNDING, CARRY, *names))), steps)
-    count = 0 if all(row[_RATES] is None is row[_RATES + 1] for row in rows) else 2
+    count = 2 if any(row[_RATES + 1] is not None for row in rows) else int(any(row[_RATES] is not None for row in rows))
     return Series(np.array([row[TIME : _RATES + count] for row in rows], layout((FUNDING, CARRY)[:count])), steps)
 
 

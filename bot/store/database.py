@@ -98,9 +98,9 @@ class Database:
             self.db.executemany(f"INSERT INTO {table} VALUES (?{', ?' * columns})", ((name, *row) for row in rows))
 
 
-def dump(state: Stored) -> str:
+def dump(state: Stored, exclude: Any = None) -> str:
     """Return state as JSON. Raises ValueError for a NaN or an infinity where a number is required."""
-    text = state.model_dump_json()
+    text = state.model_dump_json(exclude=exclude)
     if "NaN" in text or "Infinity" in text:  # to read back every bar's state would delay its decision
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
         state.model_validate_json(text)

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState, TrainingRun
 from bot.engine.trade import Trade, VirtualFill, fills_of, trades_of
@@ -69,12 +71,19 @@ class Journal(BarTables):
         return archive
 
     def engine_state(self, name: str) -> EngineState:
-        return self.parse(EngineState, self.value("SELECT state FROM engine_states WHERE strategy = ?", name) or "{}")
+        query = "SELECT state, weeks FROM engine_states LEFT JOIN sizer_weeks USING (strategy) WHERE strategy = ?"
+        text, weeks = self.db.execute(query, (name,)).fetchone() or ("{}", b"")
+        if (state := self.parse(EngineState, text)).sizer:
+            state.sizer.weeks = np.frombuffer(weeks, "<f8").reshape(-1, len(state.sizer.names))
+        return state
 
     def save_engine_state(self, name: str, state: EngineState) -> None:
         # REPLACE would move the row and rewrite the index too, with every bar.
         query = "INSERT INTO engine_states VALUES (?, ?) ON CONFLICT (strategy) DO UPDATE SET state = excluded.state"
-        self.db.execute(query, (name, dump(state)))
+        self.db.execute(query, (name, dump(state, exclude=state.sizer and {"sizer": {"weeks"}})))
+        if state.sizer:  # of a row that keeps its size, SQLite writes only the pages that differ
+            query = "INSERT INTO sizer_weeks VALUES (?, ?) ON CONFLICT (strategy) DO UPDATE SET weeks = excluded.weeks"
+            self.db.execute(query, (name, state.sizer.weeks.astype("<f8", copy=False).data))
 
     def pause(self, name: str | None, paused: bool = True) -> list[str]:
         """Pause or resume this strategy, or all, and return their names."""

@@ -183,6 +183,8 @@ class FeatureSet:
     def rows(self, bars: Bars, count: int | None = None) -> Float32s:
         """Return an unscaled row for each bar that has its whole lookback among these bars, or for the last `count`."""
         count = max(0, min(len(bars) - self.lookback + 1, len(bars) if count is None else count))
+        if count and not self._singles and len(self._groups) == 1:  # as with the slow features
+            return self._groups[0][1](bars, count).T
         out = np.empty((self.width, count), np.float32)
         for feature, places in self._singles if count else ():
             span = self._span_of(feature)

@@ -120,5 +120,6 @@ class SlowColumns:
     def __call__(self, bars: Bars, count: int) -> Float32s:
         bars = bars[-count - self._memory :]
         further = further_columns(bars)
-        carry, funding = (bars[name].copy() if name in further else _NO_RATES for name in (CARRY, FUNDING))
+        carry = bars[CARRY].copy() if CARRY in further else _NO_RATES
+        funding = bars[FUNDING].copy() if FUNDING in further else _NO_RATES
         return kernels.slow.features(bars["time"].copy(), bars["close"].copy(), carry, funding, self._table, count)

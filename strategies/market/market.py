@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from kernels.arrays import Bools, Floats, Integers
-from kernels.fills import BarCosts, Rates, fill_price, rollovers, spreads
+from kernels.fills import BarCosts, Rates, fill_price, rollovers
 from kernels.indicators import atr, deviation
-from strategies.market.bars import FUNDING, Bars, column, further_columns, plain
+from strategies.market.bars import FUNDING, Bars, column, further_columns
 from strategies.market.costs import CostRates
 from strategies.market.instrument import Kind
 from strategies.market.points import fifth_digit, guess_point
+from strategies.market.pricing import RATE, Pricing
 from strategies.market.settings import MarketSettings
 from strategies.market.zones import BROKER, zone
 from strategies.settings import DAY, duration_text, percent_text
 
 RISK_BARS = 51
-RATE = "conversion rate"
-"""A further column: account currency for one unit of the quote currency, from another symbol's last close."""
 
 
 def nights(times: Integers, kind: Kind) -> Floats:
@@ -77,14 +76,22 @@ class Market:
         funded = (float(rate or 0) / 365 for rate in (stated.swap_long, stated.swap_short))
         return Rates(costs.commission + share, costs.swap_long / 365, costs.swap_short / 365, fixed, *swaps, *funded)
 
+    @cached_property
+    def pricing(self) -> Pricing:
+        least = float((self.terms.costs.spread or 0) * self._cost_point)
+        return Pricing(least, self.costs.spread_share, self.slippage, self._size, self._earns_in_base, self.rates)
+
+    @cached_property
+    def terms_row(self) -> Floats:
+        return self.pricing.row
+
     def lot_value(self, price: float) -> float:
         """Return what one lot earns from a move of 1, at this price."""
-        return float(self._conversion(np.array([price]))[0]) * self.first_rate
+        return (self._size / price if self._earns_in_base else self._size) * self.first_rate
 
     def conversions(self, bars: Bars, price: str) -> Floats:
         """Return what one lot earns from a move of 1, at each bar's `open` or `close`."""
-        values = self._conversion(bars[price])
-        return values * bars[RATE] if RATE in further_columns(bars) else values
+        return self.pricing.conversions(bars, price)
 
     def fill_at_open(self, bar: Bars, buying: bool) -> float:
         bar_costs = self.bar_costs(bar, int(bar["time"][0]))
@@ -92,29 +99,20 @@ class Market:
 
     def spreads(self, bars: Bars) -> Floats:
         """Return what each bar pays: its own spread or else the typical one, and at least `costs.spread`."""
-        return spreads(plain(bars), float((self.terms.costs.spread or 0) * self._cost_point), self.costs.spread_share)
+        return self.pricing.spreads(bars)
 
     @cached_property
     def _cost_point(self) -> float:
         """Return the point in which the user's costs count. Where prices lie on no grid, it is their fifth digit."""
         return self.point or fifth_digit(self.first_price)
 
-    @property
+    @cached_property
     def slippage(self) -> float:
         return float(self.terms.costs.slippage * self._cost_point)
 
     def round_trip(self, bars: Bars) -> Floats:
         """Return what opening and closing in each bar would cost, in price."""
-        fixed = self.slippage + self.rates.fixed_commission
-        cost: Floats = self.spreads(bars) + 2 * fixed + 2 * self.rates.commission * bars["close"]
-        return cost
-
-    def holding_costs(self, bars: Bars) -> tuple[Floats, Floats]:
-        """Return the swap of a long and of a short position at each close, as a share of its value a year."""
-        rates, is_funded = self.rates, ~np.isnan(column(bars, FUNDING))
-        long = np.where(is_funded, rates.funded_swap_long, rates.swap_long) + rates.fixed_swap_long / bars["close"]
-        short = np.where(is_funded, rates.funded_swap_short, rates.swap_short) + rates.fixed_swap_short / bars["close"]
-        return 365 * long, 365 * short
+        return self.pricing.round_trip(bars)
 
     def usual_move(self, bars: Bars, period: int) -> Floats:
         """Return the ATR of each bar but the first `period`."""
@@ -136,13 +134,14 @@ class Market:
             spread=self.spreads(bars),
             nights=nights(times, self.terms.contract.kind),
             conversion=self.conversions(bars, "open"),
-            allowed=self._allowed(times, previous),
+            allowed=self.within_hours(times, previous),
             funding=column(bars, FUNDING),
             slippage=self.slippage,
             rates=self.rates,
         )
 
-    def _allowed(self, times: Integers, previous: int) -> Bools:
+    def within_hours(self, times: Integers, previous: int) -> Bools:
+        """Say of each bar whether trading hours have lasted from the close before it to its open."""
         if self.terms.hours is None:
             return np.ones(len(times), np.bool_)
         decided = self.terms.hours.sessions(np.concatenate(([previous], times[:-1])) + self.terms.timeframe)
@@ -153,11 +152,10 @@ class Market:
     def _earns_in_base(self) -> bool:
         return self.terms.instrument.conversion is None and self.terms.currency != self.terms.contract.quote
 
-    def _conversion(self, prices: Floats) -> Floats:
-        terms, size = self.terms, self.terms.contract.contract_size * self.terms.contract.point_value
-        if self._earns_in_base:
-            return size / prices
-        return np.full(len(prices), size * (terms.instrument.conversion or 1.0))
+    @cached_property
+    def _size(self) -> float:
+        terms = self.terms
+        return float(terms.contract.contract_size * terms.contract.point_value * (terms.instrument.conversion or 1.0))
 
     def assumptions(self) -> dict[str, Any]:
         """List everything that a result depends on and that the bars do not state."""

@@ -1,11 +1,11 @@
 """Tells, bar by bar, whether prices are ones that somebody could have traded. Only those give evidence of an edge."""
 
-from itertools import chain
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import ConfigDict
 
 import kernels
 from kernels.arrays import Bools, Floats, Integers
@@ -27,47 +27,37 @@ SYMPTOMS = (  # in the order of `kernels.screening.watch_prices`
     "each bar's longer wick is on the side of earlier ones', as in bars blended with a moving mean",
     "moves go on, yet no close comes near its high or low, as in bars blended with earlier ones",
 )
-_LAST_BAR = "close", "move", "tilt", "lean", "body", "skew", "place"
-_MEANS = "usual_move", "wicks", "momentum", "usual_skew", "older_skews", "older_moves"
-_MEMORY = *_LAST_BAR, *_MEANS, "place_rule", "move_rule", "skew_rule", "older_moves_rule", "all_moves_rule"
-_remembered = attrgetter(*_MEMORY)
+_FIRST_MEMORY = {
+    # Of the last bar. `lean` is the upper wick less the lower, `tilt` that as a share of the range, and `skew` as a
+    # share of both wicks, less what is usual. `place` is that of the close, from -1 at the low to 1 at the high.
+    **dict.fromkeys(("close", "move", "tilt", "lean", "body", "skew", "place"), 0),
+    "usual_move": 0,
+    "wicks": 0.5,  # their mean share of a bar's range
+    "momentum": 0,  # the mean likeness of one move to the next
+    "usual_skew": 0,
+    "older_skews": 0,  # the mean of the few bars before the last
+    "older_moves": 0,
+    # The wealths of rules that trade on what they are named after, one for each of the last five symptoms.
+    **dict.fromkeys(("place_rule", "move_rule", "skew_rule", "older_moves_rule", "all_moves_rule"), 1),
+}
+_BETS = 3  # on each symptom
 
 
 class PriceWatch(Stored):
-    """What the bars so far have shown. The first seven keys describe the last one."""
+    """What the bars so far have shown, as the kernel's arrays. As numbers they would slow a large basket's step."""
 
-    close: float = 0
-    move: float = 0
-    lean: float = 0  # the upper wick less the lower
-    tilt: float = 0  # that, as a share of the range
-    skew: float = 0  # and as a share of both wicks, less what is usual
-    body: float = 0
-    place: float = 0  # of the close, from -1 at the low to 1 at the high
-    usual_move: float = 0
-    wicks: float = 0.5  # their mean share of a bar's range
-    momentum: float = 0  # the mean likeness of one move to the next
-    usual_skew: float = 0
-    older_skews: float = 0  # the mean of the few bars before the last
-    older_moves: float = 0
-    # The wealths of rules that trade on what they are named after, one for each of the last five symptoms.
-    place_rule: float = 1
-    move_rule: float = 1
-    skew_rule: float = 1
-    older_moves_rule: float = 1
-    all_moves_rule: float = 1
-    e_values: list[list[float]] = Field(default_factory=lambda: [[1.0] * 3 for _ in SYMPTOMS])  # one for each bet
-    alarms: list[bool] = Field(default_factory=lambda: [False] * len(SYMPTOMS))
+    model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    @model_validator(mode="after")
-    def _with_every_symptom(self) -> Self:
-        """Start the symptoms that were not yet watched when this state was stored."""
-        self.e_values += [[1.0] * 3 for _ in SYMPTOMS[len(self.e_values) :]]
-        self.alarms += [False] * (len(SYMPTOMS) - len(self.alarms))
-        return self
+    memory: bytes = np.array(list(_FIRST_MEMORY.values()), "<f8").tobytes()
+    e_values: bytes = np.ones((len(SYMPTOMS), _BETS), "<f8").tobytes()
+    alarms: bytes = bytes(len(SYMPTOMS))
 
     @property
     def symptom(self) -> str | None:
-        return SYMPTOMS[self.alarms.index(True)] if any(self.alarms) else None
+        return SYMPTOMS[self.alarms.index(1)] if 1 in self.alarms else None
+
+
+_PARTS = tuple(map(attrgetter, PriceWatch.model_fields))
 
 
 class Doubts(NamedTuple):
@@ -86,10 +76,19 @@ class Doubts(NamedTuple):
 
 def watch_prices(state: PriceWatch, bars: Bars, cost: Floats | float) -> Doubts:
     """Advance `state` over these bars. `cost` is what one fill pays, in price; an open may lag by that much."""
-    memory, alarms = np.array(_remembered(state), float), np.array(state.alarms, bool)
-    e_values = np.fromiter(chain.from_iterable(state.e_values), float).reshape(-1, 3)  # quicker than from nested lists
-    found = kernels.screening.watch_prices(
-        np.ascontiguousarray(bars), cost + np.zeros(len(bars)), memory, e_values, alarms
+    return watch_symbols([state], np.ascontiguousarray(bars), cost + np.zeros(len(bars)), np.array([len(bars)]))
+
+
+def watch_symbols(states: Sequence[PriceWatch], bars: Bars, costs: Floats, ends: Integers) -> Doubts:
+    """Advance each symbol's state over its part of these stacked bars."""
+    stored = [bytearray().join(map(part, states)) for part in _PARTS]
+    memories, e_values, alarms = map(np.frombuffer, stored, ("<f8", "<f8", np.bool_))
+    arrays = (
+        memories.reshape(len(states), -1),
+        e_values.reshape(len(states), -1, _BETS),
+        alarms.reshape(len(states), -1),
     )
-    vars(state).update(zip(_MEMORY, memory.tolist(), strict=True), e_values=e_values.tolist(), alarms=alarms.tolist())
+    found = kernels.screening.watch_symbols(bars, costs, ends, *arrays)
+    for state, memory, bets, alarmed in zip(states, *arrays, strict=True):
+        vars(state).update(memory=memory.tobytes(), e_values=bets.tobytes(), alarms=alarmed.tobytes())
     return Doubts(*found)

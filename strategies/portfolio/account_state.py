@@ -1,6 +1,7 @@
 """What a virtual account holds. It imports no numba, so that `status` can read it."""
 
-from typing import ClassVar, Self
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -21,6 +22,14 @@ class RecordModel(Stored):
     @classmethod
     def of(cls, record: np.void) -> Self:
         return cls(**dict(zip(cls.__pydantic_fields__, record.item(), strict=True)))
+
+    @classmethod
+    def records(cls, states: Iterable[Self]) -> Records:
+        return np.array([tuple(vars(state).values()) for state in states], cls.dtype)
+
+    @classmethod
+    def fields_of(cls, records: Records) -> list[dict[str, Any]]:
+        return [dict(zip(cls.__pydantic_fields__, values, strict=True)) for values in records.tolist()]
 
 
 class PositionState(RecordModel):

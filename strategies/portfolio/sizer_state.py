@@ -1,11 +1,10 @@
 """What the sizer remembers. It imports no numba, so that `status` can read it."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from kernels.arrays import Floats, Records
 from kernels.records import KEPT_WEEKS, SIZED_PORTFOLIO, SIZED_SYMBOL
@@ -24,19 +23,17 @@ def _by_column(dtype: np.dtype[np.void]) -> PlainValidator:
     return PlainValidator(parse)
 
 
-def _weeks(stored: Any) -> Any:
-    return stored if isinstance(stored, np.ndarray) else np.frombuffer(b64decode(stored), "<f8").reshape(KEPT_WEEKS, -1)
-
-
 _AS_COLUMNS = PlainSerializer(lambda records: {name: records[name].tolist() for name in records.dtype.names})
-_AS_BASE64 = PlainSerializer(lambda weeks: b64encode(weeks.astype("<f8").tobytes()).decode())
 
 
 class SizerState(Stored):
     names: list[str]  # of the symbols
     portfolio: Annotated[Records, _by_column(SIZED_PORTFOLIO), _AS_COLUMNS]
     symbols: Annotated[Records, _by_column(SIZED_SYMBOL), _AS_COLUMNS]
-    weeks: Annotated[Floats, PlainValidator(_weeks), _AS_BASE64]  # a column for each symbol
+    weeks: Annotated[Floats, PlainValidator(np.asarray), PlainSerializer(np.ndarray.tolist)] = Field(
+        default_factory=lambda: np.empty(0)
+    )
+    """The moves of the last weeks, with a column for each symbol. The journal stores them apart."""
 
     @classmethod
     def after(cls, state: "SizerState | None", names: Sequence[str]) -> Self:

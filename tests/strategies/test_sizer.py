@@ -8,6 +8,7 @@ from kernels.risk import WEEKS, correlations
 from kernels.sizing import optimise
 from strategies.pooling import markets_of
 from strategies.portfolio.sizer import Sizer
+from strategies.portfolio.stack import Stack
 from tests.baskets import basket, daily
 
 FREE = {"commission": "0%", "swap_long": "0%", "swap_short": "0%"}
@@ -23,9 +24,11 @@ def sized(bars, forecasts, terms=None, **keys):
     strategy, panel = basket(bars, terms, sizing=keys.pop("sizing", True), costs=keys.pop("costs", FREE), **keys)
     signals = [np.full(len(own) - 128, forecast) for own, forecast in zip(panel.bars, forecasts, strict=True)]
     markets = markets_of(strategy.members, strategy.policy, panel)
-    lots = Sizer(strategy.sizer, strategy.members, strategy.policy.forecast_horizon).size(
-        None, panel, panel.starts_round(86_400), markets, signals
+    stack = Stack(panel, markets, list(map(len, signals)))
+    lots = Sizer(strategy.sizer, strategy.members, 15).size(
+        None, stack, panel.starts_round(86_400), stack.of_traded(signals)
     )[0]
+    lots = [lots[span] for span in stack.spans]
     risks = [
         own[-200:] * each["close"][-200:] * np.diff(np.log(each["close"])).std()
         for own, each in zip(lots, panel.bars, strict=True)

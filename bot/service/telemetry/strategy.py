@@ -39,7 +39,7 @@ class StrategyTelemetry:
             self._log.warning("bars are missing; none is invented", symbol=terms.symbol, after=iso(last), bars=missing)
 
     def step(self, step: StepResult, fresh: bool, seconds: float) -> None:
-        self._log.debug("committed", bar=self._engine.state.last_bar, at=time.time())
+        self._log.debug("committed", bar=self._engine.state.last_bar, at=time.time(), took=round(seconds, 6))
         self._metrics.decision_time.observe(seconds)
         self._bars.inc(sum(map(len, step.panel.bars)))
         for symbol in [each for each in self._unlogged if each.market]:

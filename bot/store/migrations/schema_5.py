@@ -19,6 +19,7 @@ CREATE TABLE trades (
     strategy TEXT, open_time INTEGER, close_time INTEGER, lots REAL, open_price REAL, close_price REAL,
     profit REAL, reason TEXT, symbol TEXT, PRIMARY KEY (strategy, open_time, symbol)) WITHOUT ROWID;
 CREATE TABLE virtual_fills (strategy TEXT, time INTEGER, symbol TEXT, units REAL, price REAL, cost REAL, reason TEXT);
+CREATE TABLE sizer_weeks (strategy TEXT PRIMARY KEY, weeks BLOB NOT NULL);
 CREATE TABLE held_bars (strategy TEXT, symbol TEXT, messages TEXT, PRIMARY KEY (strategy, symbol));
 INSERT INTO bars SELECT strategy, time, coalesce(symbol, ''), time, open, high, low, close, volume, spread,
     NULL, NULL, NULL, fresh, NULL FROM old_bars LEFT JOIN symbols USING (strategy);

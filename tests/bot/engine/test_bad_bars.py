@@ -14,7 +14,7 @@ from kernels import indicators
 from kernels.device import open_device
 from strategies.drift import drift_score
 from strategies.features.rows import Scaling
-from strategies.market.tradeability import SYMPTOMS, PriceWatch, watch_prices
+from strategies.market.tradeability import PriceWatch, watch_prices
 from tests.helpers import PRICES, fast_strategy, fitting, habi, model_of, models_of, same, scaled, trending
 
 BARS = trending(2500)
@@ -119,7 +119,7 @@ def test_a_mild_symptom_that_predicts_nothing_withholds_little():
     bars, state = flawed("none", 1, 20_000), PriceWatch()
     bars["high"], bars["low"] = bars["high"] + 3e-5, bars["low"] - 3e-5  # as when the closes are mid prices
     doubts = watch_prices(state, bars, 0)
-    assert max(state.e_values[12]) > 1e6
+    assert np.frombuffer(state.e_values)[-3:].max() > 1e6
     assert (doubts.suspect.mean() < 0.2, doubts.untradeable.any()) == (True, False)
 
 
@@ -130,12 +130,6 @@ def test_doubts_of_mild_smoothing_do_not_depend_on_blocks_or_restarts(flaw):
         parts.append(watch_prices(pieces := PriceWatch.model_validate_json(pieces.model_dump_json()), part, 0))
     assert same(np.hstack(parts), np.array(watch_prices(whole, bars, 0)))
     assert pieces == whole
-
-
-def test_a_watch_stored_with_fewer_symptoms_keeps_them_and_starts_the_rest():
-    state = PriceWatch.model_validate({"close": 1.1, "e_values": [[9e5] * 3] * 7, "alarms": [True] + [False] * 6})
-    assert state.e_values == [[9e5] * 3] * 7 + [[1.0] * 3] * (len(SYMPTOMS) - 7)
-    assert watch_prices(state, flawed("none", 1, 2), 0).symptoms.tolist() == [0, 0]
 
 
 def test_a_feed_that_turns_untradeable_stops_a_proven_strategy():

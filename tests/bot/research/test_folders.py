@@ -15,7 +15,7 @@ from bot.research.period import Period
 from bot.research.resolve import StrategyArgs, resolve_data, resolve_strategy
 from bot.research.sweep.grid import build_trials
 from strategies.market.bars import further_columns, iso, with_columns
-from strategies.market.market import RATE
+from strategies.market.pricing import RATE
 from strategies.settings import DAY
 from tests.helpers import PRICES, at, scaled, trending, write_bars
 

@@ -123,10 +123,10 @@ async def test_its_process_turns_any_fault_into_an_error(tmp_path, fault):
     block = block_of(strategy, level_bars(1.1, range(0, 900 * 101, 900), MISBEHAVE))
     tensors = {}
     with closing(PluginProcess(strategy.policy, answered.set, FastClock(speed=1))) as process:
-        assert process.decide(tensors, block) is None
+        assert process.decide([(tensors, block)]) is None
         await answered.wait()
         with pytest.raises(Exception) as failure:  # noqa: PT011
-            process.decide(tensors, block)
+            process.decide([(tensors, block)])
     assert FAULTS[fault][1] in repr(failure.value)
 
 

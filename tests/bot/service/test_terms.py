@@ -114,7 +114,8 @@ async def test_a_fresh_bar_pays_what_the_venue_quoted_at_its_opening(journal, na
 async def test_a_venue_that_is_down_at_the_first_start_is_asked_again(journal, monkeypatch):
     monkeypatch.setattr(listings, "_SOON", 0)
     venue = Mock(instrument=AsyncMock(side_effect=[VenueError("down"), VenueError("down"), MES]))
-    assert await listings.listings({"a": (strategy := fast_strategy(symbol="MES"))}, venue) == {}
+    strategy = fast_strategy(symbol="MES")
+    assert await listings.listings({"a": strategy}, venue) == {}
     runner = start(journal, strategy)
     with suppress(TimeoutError):
         await asyncio.wait_for(listings.follow_venue(runner, venue), 0.05)

@@ -182,7 +182,9 @@ async def test_through_a_weekend_rollovers_a_restart_and_a_delisting(staged, tmp
 
     with Journal(tmp_path / "state") as journal:
         stored = {symbol: series.bars for symbol, series in journal.last_bars("basket", symbols, 1000).items()}
-    assert [stored[each]["close"].tolist() for each in symbols[:2]] == [week.bars[each]["close"].tolist() for each in symbols[:2]]
+    assert [stored[each]["close"].tolist() for each in symbols[:2]] == [
+        week.bars[each]["close"].tolist() for each in symbols[:2]
+    ]
     held, fills, account = gated_fills(runner.strategy, Panel.of(stored, DAY), week.times[HISTORY])
     assert week.held == held
     for symbol in symbols:
@@ -190,7 +192,8 @@ async def test_through_a_weekend_rollovers_a_restart_and_a_delisting(staged, tmp
         own = [fill for fill in booked[symbol] if fill.reason == "signal" and fill.bar < stored[symbol]["time"][-1]]
         by_bar = [(bar, list(each)) for bar, each in groupby(own, lambda fill: fill.bar)]
         assert [
-            (week.times[week.times.searchsorted(bar) + 1], float(sum(fill.units for fill in each))) for bar, each in by_bar
+            (week.times[week.times.searchsorted(bar) + 1], float(sum(fill.units for fill in each)))
+            for bar, each in by_bar
         ] == [fill[:2] for fill in fills[symbol]]
         for (_, each), (_, units, price) in zip(by_bar, fills[symbol], strict=True):
             assert [fill.price for fill in each] == pytest.approx([price + spread * (units > 0)] * len(each), abs=1e-9)
