@@ -93,14 +93,15 @@ class Download:
         """Write bars in the columns that the file has, or begin it with theirs."""
         point, is_funded = point_for(bars, self.terms.contract), FUNDING in further_columns(bars)
         file.seek(0)
-        if not (header := file.readline(_TAIL)):  # later prices can only show the point better than these
+        header = file.readline(_TAIL)
+        if is_new := not header:  # later prices can only show the point better than these
             file.write(header := _header(is_funded, needs_point(bars, point, self.terms.contract)))
             self.first_added = int(bars["time"][0])
         has_funding, has_point = _HEADERS[header]
         bars = in_columns(bars, [FUNDING] * has_funding)
         if is_funded and not has_funding:
             self.notes["Continued without funding, for which the file has no column (remove it to fetch both)"] = None
-        if has_funding and np.isnan(bars[FUNDING][self.added == 0 :]).any():  # a listing may begin between settlements
+        if has_funding and np.isnan(bars[FUNDING][int(is_new) :]).any():  # a listing may begin between settlements
             self.notes["Some funding is unknown, so those bars pay the default swap"] = None
         write_rows(file, bars, point, has_point)
         self.added += len(bars)

@@ -12,11 +12,10 @@ from pydantic import ConfigDict, TypeAdapter
 
 from bot.config.brokers import CcxtSettings
 from bot.errors import UserError
+from bot.venues.ccxt.bars import BarReader
 from bot.venues.ccxt.bybit import Bybit
-from bot.venues.ccxt.candles import SETTLED, CandleReader
 from bot.venues.ccxt.client import CcxtClient, Row
 from bot.venues.ccxt.errors import CodedError, RequestError
-from bot.venues.ccxt.funding import FundingReader
 from bot.venues.ccxt.markets import Markets, UnknownSymbolError
 from bot.venues.ccxt.okx import Okx
 from bot.venues.ccxt.perpetuals import CURRENCY, ExpiredError, contract_size, number
@@ -24,7 +23,6 @@ from bot.venues.ccxt.rates import RateLimits
 from bot.venues.venue import (
     Account,
     Deal,
-    DelistedError,
     History,
     InstrumentSpec,
     OrderReport,
@@ -64,8 +62,8 @@ class CcxtVenue:
 
     def __init__(self, public: CcxtClient, trading: Bybit | Okx | None) -> None:
         self._public, self._trading_if_any = public, trading
-        self._markets, self._candles, self._funding = Markets(public), CandleReader(public), FundingReader(public)
-        self._next_close: dict[tuple[str, int], int] = {}
+        self._markets = Markets(public)
+        self._bars = BarReader(public, self._markets)
 
     async def account(self) -> Account:
         with _readable():
@@ -85,9 +83,8 @@ class CcxtVenue:
         with _readable():
             steps, spec = market["precision"] if self._public.has_steps else {}, self._spec(market)
             point = float(f"1e{min(int(spec.tick.normalize().as_tuple().exponent), 0)}") if steps.get("price") else None
-            listed = of_kind("crypto", market["base"], market["quote"])._replace(
-                point=point, commission=market["taker"]
-            )
+            usual = of_kind("crypto", market["base"], market["quote"])
+            listed = usual._replace(point=point, commission=market["taker"])
             if not steps.get("amount") or market["inverse"]:  # an inverse contract is no fixed number of coins
                 return listed
             least = float(spec.min_quantity)
@@ -109,50 +106,15 @@ class CcxtVenue:
                 raise UserError(f"{self._public.name} cannot attach a stop to an order for {name}; {_USE_FOR_ORDERS}")
         market = await self._market(symbol)
         if await self._trading.markets.has_ended(market):
-            raise self._delisted(symbol)
+            raise self._markets.delisted(symbol)
         if not market["active"]:
             raise UserError(f"{self._public.name} does not trade {market['symbol']} now; choose another symbol")
         with _readable():
             await self._trading.require_trading(market)
 
     async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        market = await self._named(self._markets, symbol)
-        until = min(end, self._markets.end_of(market) or end)  # some go on with flat candles
-        try:
-            with _readable():
-                bars = await self._candles.bars(market, timeframe, start, until)
-        except RequestError as error:
-            if error.outcome == "refused" and await self._markets.has_ended(market):
-                raise self._delisted(symbol) from None
-            raise
-        # A fresh bar that is slow to show must not wait for a list of markets.
-        is_closing = 0 <= time.time() - self._next_close.get((symbol, timeframe), 0) < 2 * SETTLED
-        asks_for_more = not (len(bars) or is_closing) and time.time() < end + timeframe
-        if asks_for_more and await self._has_no_more(market, timeframe, start):
-            raise self._delisted(symbol)
-        if len(bars):
-            self._next_close[symbol, timeframe] = int(bars["time"][-1]) + 2 * timeframe
         with _readable():
-            return await self._funding.added(market, timeframe, start, bars)
-
-    async def _has_no_more(self, market: Row, timeframe: int, start: int) -> bool:
-        """Say whether the market has ended, and its last bar, which the delisting cut short, is not still to come."""
-        if not await self._markets.has_ended(market):
-            return False
-        ended = self._markets.end_of(market)
-        return not (ended and start + timeframe <= ended and time.time() < ended + timeframe)
-
-    async def quote(self, symbol: str) -> Quote:
-        await self._market(symbol)
-        if quote := (await self.quotes([symbol])).get(symbol):
-            return quote
-        raise VenueError(f"the exchange's price of {symbol} cannot be read")
-
-    async def position(self, symbol: str) -> PositionReport:
-        return (await self.positions([symbol]))[symbol]
-
-    async def deals(self, symbol: str, cursor: str | None) -> tuple[list[Deal], str]:
-        return (await self.histories({symbol: cursor}))[symbol]
+            return await self._bars.bars(await self._named(self._markets, symbol), timeframe, start, end)
 
     async def quotes(self, symbols: Sequence[str]) -> dict[str, Quote]:
         ids, markets = await self._traded(symbols)
@@ -232,7 +194,7 @@ class CcxtVenue:
         ids, markets = {}, {}
         for symbol in symbols:
             listed = await self._trading.markets.find(symbol)
-            if market := (listed if _is_traded(listed) else None) if listed else await self._former(symbol):
+            if (listed is None or _is_traded(listed)) and (market := listed or await self._former(symbol)):
                 ids[symbol], markets[market["id"]] = market["id"], market
         return ids, markets
 
@@ -241,7 +203,7 @@ class CcxtVenue:
             return await markets.named(symbol)
         except UnknownSymbolError:
             if await self._former(symbol):
-                raise self._delisted(symbol) from None
+                raise markets.delisted(symbol) from None
             raise
 
     async def _former(self, symbol: str) -> Row | None:
@@ -250,9 +212,6 @@ class CcxtVenue:
             with _readable():
                 return await okx.former_market(symbol)
         return None
-
-    def _delisted(self, symbol: str) -> DelistedError:
-        return DelistedError(f"{self._public.name} has delisted {symbol}")
 
     def _spec(self, market: Row) -> InstrumentSpec:
         size, limits = contract_size(market), market["limits"]

@@ -136,12 +136,7 @@ class Bybit(PerpetualsExchange):
         return {row.get("symbol"): (now, *map(row.get, prices)) for row in reply["result"]["list"]}
 
     async def _read_leverages(self, names: list[str]) -> dict[str, str | None]:
-        try:
-            return {name: (await self._position(name)).get("leverage") for name in names}
-        except RequestError as error:
-            if error.outcome == "refused":  # which must not cost the other symbols their quotes
-                return {}
-            raise
+        return {name: (await self._position(name)).get("leverage") for name in names}
 
     async def _key(self) -> Any:
         return (await self._account_settings("v5/user/query-api"))["result"]

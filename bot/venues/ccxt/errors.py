@@ -91,12 +91,8 @@ def explain(exchange: str, error: Exception, reply: Reply, secrets: list[str]) -
 
     if reply.status == 403 and "too frequent" in str(error):
         return RequestError(f"{exchange} bans this address for ten minutes, for too many requests", code, "unread")
-    if (
-        reply.status == 451
-        or (reply.status == 403 and not code)
-        or isinstance(error, ccxt.RestrictedLocation)
-        or (code in codes.blocked.split())
-    ):
+    is_forbidden = reply.status == 451 or (reply.status == 403 and not code)
+    if is_forbidden or code in codes.blocked.split() or isinstance(error, ccxt.RestrictedLocation):
         said = f"{what}: {words}" if code and words else what
         others = " or ".join(each for each in ("okx", "krakenfutures") if each != exchange)
         return AccessError(
@@ -109,7 +105,8 @@ def explain(exchange: str, error: Exception, reply: Reply, secrets: list[str]) -
         fix = "choose an exchange whose bars are public"
         if secrets:
             fix = f"check the key, its secret, permissions and allowed addresses, and `demo`; {_REGIONAL}"
-        said = f"{what}: {words}" if reply.words and "sign" not in words.lower() and "***" not in words else what
+        quotes_the_login = "sign" in words.lower() or "***" in words
+        said = f"{what}: {words}" if reply.words and not quotes_the_login else what
         return AccessError(f"{exchange} refuses the login ({said}); {fix}", code, "unread")
     if isinstance(error, ccxt.InvalidNonce):
         words = "the request came too late, or this machine's clock is wrong"

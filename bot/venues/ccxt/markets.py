@@ -6,6 +6,7 @@ import time
 
 from bot.errors import UserError
 from bot.venues.ccxt.client import CcxtClient, Row, hint
+from bot.venues.venue import DelistedError
 
 _FRESH = 600  # seconds for which a list of markets is not read again
 _ENDS = "deliveryTime", "deliveryDate", "expTime"  # when a contract is delisted, on Bybit, Binance and OKX
@@ -25,17 +26,19 @@ class Markets:
 
     async def named(self, symbol: str) -> Row:
         """Find a market by ccxt's name or the exchange's id. An id shared with a spot pair means the perpetual."""
+        if not self._known(symbol):
+            await self._read()  # it may have been listed since
         if market := await self.find(symbol):
             return market
         advice = hint(symbol.upper(), self._exchange.markets, "BTC/USDT")
         raise UnknownSymbolError(f"{self._client.name} has no market {symbol!r}; {advice}")
 
     async def find(self, symbol: str) -> Row | None:
-        """Find a market as `named` does, or return None. One that is known already waits for nothing."""
-        for read in (self._read, self._read_closed):
-            if market := self._known(symbol):
-                return market
-            await read()
+        """Find a market in the list as it was last read, so that a poll of the account waits for no other."""
+        if not self._exchange.markets:
+            await self._read()
+        if not self._known(symbol):
+            await self._read_closed()
         return self._known(symbol)
 
     async def has_ended(self, market: Row) -> bool:
@@ -52,6 +55,9 @@ class Markets:
         stated = map(str, (market.get("expiry"), *(info.get(name) for name in _ENDS)))
         ends = [int(each) // 1000 for each in stated if each.isdigit() and 0 < int(each) <= time.time() * 1000]
         return ends[0] if ends and market["active"] is False else None
+
+    def delisted(self, symbol: str) -> DelistedError:
+        return DelistedError(f"{self._client.name} has delisted {symbol}")
 
     def _known(self, symbol: str) -> Row | None:
         markets: dict[str, Row] = self._exchange.markets or {}
@@ -79,8 +85,10 @@ class Markets:
 
     async def _read_closed(self) -> None:
         """Add Bybit's delisted contracts, which it lists only when asked for them."""
+        if self._client.name != "bybit" or self._has_closed:
+            return
         async with self._reading:
-            if self._client.name != "bybit" or self._has_closed:
+            if self._has_closed:
                 return
             query = {"category": "linear", "status": "Closed"}
             found = await self._client.call(self._exchange.fetch_future_markets(query))

@@ -30,6 +30,7 @@ _ALREADY_GONE = "51400", "51401", "51402"
 _PAGE = 100
 _TRADE = "2"  # the type of a bill for an order; liquidation, deleveraging and delivery have others
 _NOT_FOUND = "51603", "51001"  # no such order; no such instrument, once it is delisted
+_CLOSED_POSITION = "openAvgPx", "closeAvgPx", "closeTotalPos", "pnl"
 _SWAPS = {"instType": "SWAP"}
 # Subtypes: of orders, liquidation, delivery, deleveraging and block trades.
 _BUYS = 1, 3, 6, 101, 102, 105, 106, 113, 126, 127, 204, 206, 209
@@ -110,9 +111,9 @@ class Okx(PerpetualsExchange):
         if self._former is None:
             former = {}
             for row in await self._pages("account/positions-history", _SWAPS, "uTime"):
-                move = number(row["closeAvgPx"]) - number(row["openAvgPx"])
-                if (gain := move * number(row["closeTotalPos"])) and number(row["pnl"]):
-                    size = Decimal(f"{abs(number(row['pnl']) / gain):.1g}")
+                opened, closed, contracts, profit = (number(row.get(name)) for name in _CLOSED_POSITION)
+                if profit and (gain := (closed - opened) * contracts):
+                    size = Decimal(f"{abs(profit / gain):.1g}")  # it is one digit and zeros
                     former[row["instId"]] = {"id": row["instId"], "contractSize": size, "linear": True, "active": False}
             self._former = former
         return self._former.get(symbol.replace(f"/{CURRENCY}:{CURRENCY}", f"-{CURRENCY}-SWAP"))

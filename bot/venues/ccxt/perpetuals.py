@@ -15,6 +15,7 @@ from bot.config.brokers import CcxtSettings
 from bot.config.secrets import secret
 from bot.errors import UserError
 from bot.venues.ccxt.client import CcxtClient, Row
+from bot.venues.ccxt.errors import RequestError
 from bot.venues.ccxt.markets import Markets
 from bot.venues.ccxt.rates import RateLimits
 from bot.venues.venue import Quote, VenueError
@@ -130,7 +131,12 @@ class PerpetualsExchange(ABC):
             wanted = [name for name in self._leverages if name in quoted][: self.leverages_at_once]
         for first in range(0, len(wanted), self.leverages_at_once):
             self._leverages_read_at = now
-            found = await self._read_leverages(some := wanted[first : first + self.leverages_at_once])
+            try:
+                found = await self._read_leverages(some := wanted[first : first + self.leverages_at_once])
+            except RequestError as error:
+                if error.outcome != "refused":  # a refusal for one symbol must not cost the others their quotes
+                    raise
+                found = {}
             for name in some:
                 self._note_leverage(name, found.get(name))
 

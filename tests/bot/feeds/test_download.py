@@ -1,7 +1,10 @@
 """A basket's way from an exchange into a folder, and on to a backtest."""
 
+import asyncio
 import csv
 import json
+import os
+import re
 import time
 from pathlib import Path
 
@@ -10,16 +13,19 @@ import pytest
 from typer.testing import CliRunner
 
 from bot.cli import app
-from bot.config.load import load_config
 from bot.errors import UserError
 from bot.files import read_bars, write_bars
 from bot.files.folder import list_files
 from bot.research.resolve import StrategyArgs, resolve_data
+from bot.store.journal import Journal
 from strategies.market.bars import plain
 from strategies.settings import DAY
 from tests.baskets import daily
-from tests.bot.venues.fakes import ccxt_venues
-from tests.helpers import ROOT
+from tests.bot.service.in_process import InProcess
+from tests.bot.venues.fakes import ccxt_venues, on_clock
+from tests.bot.venues.fakes.ccxt_venues.book import SECRETS
+from tests.clocks import ManualClock
+from tests.servers import free_port
 
 TODAY = 20_000 * DAY
 BTC, ETH, SOL = (f"{coin}/USDT:USDT" for coin in ("BTC", "ETH", "SOL"))
@@ -133,7 +139,30 @@ def test_a_mistake_is_named_before_anything_is_fetched(stage, words, error):
     assert stage.requests == 0
 
 
-def test_the_example_is_a_basket_on_paper_that_downloads_into_its_history():
-    config = load_config(ROOT / "config/examples/crypto-basket.yaml")
-    [strategy] = config.strategies.values()
-    assert (config.feed.kind, strategy.live, strategy.history) == ("broker", False, ROOT / "config/examples/bars")
+async def test_the_example_goes_from_download_to_backtest_to_paper_trading_without_a_key(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bot.logs.configure", lambda *_: None)
+    habibot("init")
+    example, clock = tmp_path / "crypto-basket.yaml", ManualClock(TODAY + 3600)
+    # Fixed rules and three of its coins are quick.
+    text = re.sub(r" *- (?!BTC|ETH|SOL).*\n", "", example.read_text()).replace("# policy", "policy")
+    example.write_text(f"{text}metrics: {{listen: '127.0.0.1:{free_port()}'}}\n")
+    download, backtest, run = (line.split() for line in re.findall(r"^#   habibot ([^#\n]*)", text, re.MULTILINE))
+    with on_clock(clock), ccxt_venues.stage("bybit") as stage:
+        for name in SECRETS:
+            del os.environ[name]  # the stage puts the environment back
+        for seed, symbol in enumerate(stage.symbols):
+            stage.on(symbol).add_bars(DAY, bars := coin(seed, 200))
+        assert "Added 597 bars to 3 files" in await asyncio.to_thread(habibot, *download)
+        figures = json.loads(habibot(*backtest, "--json"))
+        daemon = InProcess(tmp_path, clock)
+        daemon.config = Path(run[-1])
+        async with daemon.running():
+            engine = daemon.runners["perpetuals"].engine
+            await daemon.until(lambda: engine.state.last_bar == TODAY - DAY)
+            clock.advance_to(TODAY + DAY + 61)
+            await daemon.until(lambda: engine.state.last_bar == TODAY)
+    with Journal(tmp_path / "state-basket") as journal:
+        stored = journal.last_bars("perpetuals", [SOL], 200)[SOL].bars
+    assert stored[["time", "close", "funding"]].tolist() == bars[["time", "close", "funding"]].tolist()
+    assert (len(figures["symbols"]), figures["costs"]["funding"] != 0, stage.orders) == (3, True, 0)

@@ -326,6 +326,14 @@ async def test_a_bad_price_or_a_position_in_hedge_mode_holds_up_no_other_symbol(
     assert (report.units, report.opposing_units) == (0, bad.units)
 
 
+async def test_polls_do_not_read_the_markets_again_for_an_unknown_symbol(venue, stage, clock):
+    await venue.positions([stage.symbol, "NOSUCH"])
+    clock(3600)
+    stage.log.clear()
+    assert (await venue.positions([stage.symbol, "NOSUCH"]))["NOSUCH"].units == 0
+    assert stage.requests == {"bybit": 1, "okx": 2}[stage.name]
+
+
 @okx
 async def test_an_adds_stop_is_not_put_back_once_it_has_been_moved(venue, stage):
     await trade(venue, stage, stage.units)
