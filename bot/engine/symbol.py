@@ -8,7 +8,7 @@ import numpy as np
 from bot.config.strategy import StrategySettings
 from bot.engine.recent import RecentBars
 from bot.engine.state import FirstBars, SymbolState
-from kernels.arrays import Floats, Records
+from kernels.arrays import Float32s, Floats, Records
 from kernels.records import FILL, SIGNAL, TARGET, TRADE
 from strategies.market.bars import Bars
 from strategies.market.market import RISK_BARS, Market
@@ -59,6 +59,7 @@ class SymbolEngine:
         self.terms, self.state, self._policy = terms, state, strategy.policy
         self._lookback = strategy.policy.lookback
         self._is_sized = strategy.sizer is not None
+        self._prepared: tuple[object, Float32s] | None = None  # which bars, and their rows
         self._window = RecentBars(recent, strategy.policy.memory - 1)
         self.market = Market(terms, first.point, first.price, first.rate) if (first := state.first_bars) else None
 
@@ -83,8 +84,18 @@ class SymbolEngine:
             self.market = Market.observe(self.terms, history[: self._lookback])
         if not (count and self.market) or not has_model:
             return Proposal(history, count)
-        block = Block(history, self._policy.rows(history, count), self.market, self.policy_account)
-        return Proposal(history, count, block)
+        prepared, self._prepared = self._prepared, None
+        rows = (
+            prepared[1]
+            if prepared and prepared[0] == (self.state.last_bar, count, bars[-1]["time"])
+            else self._policy.rows(history, count)
+        )
+        return Proposal(history, count, Block(history, rows, self.market, self.policy_account))
+
+    def prepare(self, bars: Bars) -> None:
+        """Compute the inputs of the next bars now, while their step still waits for other symbols."""
+        if self.market and (block := self.propose(bars, has_model=True).block):
+            self._prepared = (self.state.last_bar, len(block.rows), bars[-1]["time"]), block.rows
 
     def signals(self, proposal: Proposal) -> tuple[Floats, AccountState | None]:
         """Return what the sizer needs: forecasts, or else the policy's own positions as shares of a full one."""

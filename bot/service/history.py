@@ -24,7 +24,7 @@ from bot.store.bars import Row, rows_of
 from bot.store.journal import Journal
 from bot.text import listing
 from bot.venues.venue import Venue, VenueError
-from strategies.market.bars import NO_BARS, Bars, clock_slack, further_columns, in_columns, joined, min_gap
+from strategies.market.bars import NO_BARS, Bars, clock_slack, joined, min_gap
 from strategies.market.implied import with_implied_spreads
 from strategies.market.narrowest import with_usual_spreads
 from strategies.portfolio.panel import Series
@@ -95,10 +95,7 @@ async def _extended(history: Bars, strategy: StrategySettings, symbol: str, sour
     with suppress(VenueError, UserError):
         earlier = await latest(source, Stream(symbol, strategy.timeframe), strategy.bars_needed, 3, clock)
         earlier = with_usual_spreads(earlier, strategy.terms_of(symbol)) if source.narrowest_spreads else earlier
-        if not len(history):
-            return earlier
-        names = list(dict.fromkeys(further_columns(history) + further_columns(earlier)))
-        return joined(in_columns(earlier[earlier["time"] < history["time"][0]], names), in_columns(history, names))
+        return joined(earlier[earlier["time"] < history["time"][0]], history) if len(history) else earlier
     return history
 
 

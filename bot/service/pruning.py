@@ -8,6 +8,7 @@ from bot.config.service import StorageSettings
 from bot.model_files import is_stored_model, model_path
 from bot.service.runner import StrategyRunner
 from bot.service.services import Services
+from bot.store.database import checkpoint
 from bot.store.journal import Journal
 
 _EVERY = 10  # seconds
@@ -28,6 +29,7 @@ async def keep_pruned(
             models_seen = changed
             async with services.models_lock:
                 await asyncio.to_thread(prune_models, services.state_dir, settings().models)
+        await asyncio.to_thread(checkpoint, services.state_dir)
         await services.clock.sleep(_EVERY)
 
 

@@ -16,12 +16,12 @@ from bot.logs import Throttle
 from bot.service.backlog import Backlog
 from bot.service.services import Services
 from bot.service.telemetry.strategy import StrategyTelemetry
-from bot.store.bars import DUE, EARLIEST, LATEST, STEP
+from bot.store.bars import DUE, EARLIEST, LATEST, STEP, Row, by_symbol
 from bot.store.identity import Identity
 from bot.text import listing
 from strategies.market.bars import NO_BARS, fresh_until
 
-_UNSTORED = 0.05  # seconds for which the bars of an open step may be in memory only
+_UNSTORED = 0.01  # seconds for which the bars of an open step may be in memory only
 
 
 class StrategyFeed:
@@ -168,7 +168,16 @@ class StrategyFeed:
             while await self._unstored.wait():
                 await self._clock.sleep(_UNSTORED)
                 self._unstored.clear()
+                self._prepare(self.backlog.arrived)
                 self.store()
+
+    def _prepare(self, rows: list[Row]) -> None:
+        """Use the wait for an open step's last bars to compute the inputs of those that have come."""
+        strategy = self._engine.strategy
+        if rows and not (self.is_behind or strategy.inputs or strategy.policy.columns):
+            for symbol, own in by_symbol(rows).items():
+                if self._symbols[symbol].state.last_bar == self.backlog.unstored[symbol]:  # they are its next ones
+                    self._symbols[symbol].prepare(own.bars)
 
     def _is_pending(self, intake: Intake) -> bool:
         return intake.step is not None and (intake.step > self.backlog.taken or intake.symbol in self.backlog.late)

@@ -43,6 +43,7 @@ class Database:
             raise UserError(f"{self.path} was written by a newer habibot; upgrade to open it")
         if write:
             self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216;")
+            self.db.execute("PRAGMA wal_autocheckpoint = 4000")  # pages; `checkpoint` usually comes sooner
         if version < len(MIGRATIONS):
             if not write:
                 with closing(self.db) as stored:
@@ -105,6 +106,12 @@ def dump(state: Stored, exclude: Any = None) -> str:
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
         state.model_validate_json(text)
     return text
+
+
+def checkpoint(state_dir: Path) -> None:
+    """Move the journal's log into its file. That waits for the disk, so a thread does it, and no decision's commit."""
+    with closing(_connect(state_dir.absolute() / NAME, "rw")) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def damage(error: BaseException | None, state_dir: Path) -> UserError | None:

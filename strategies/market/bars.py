@@ -58,12 +58,7 @@ def joined(earlier: Bars, *later: Bars) -> Bars:
         return parts[0]
     if any(part.dtype != parts[0].dtype for part in parts):
         names = tuple(dict.fromkeys(name for part in parts for name in further_columns(part)))
-        parts = [
-            part
-            if further_columns(part) == names
-            else with_columns(plain(part), {name: column(part, name) for name in names})
-            for part in parts
-        ]
+        parts = [part if further_columns(part) == names else in_columns(part, names) for part in parts]
     # As bytes: NumPy concatenates records field by field, ten times slower.
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 

@@ -82,7 +82,8 @@ def watch_prices(state: PriceWatch, bars: Bars, cost: Floats | float) -> Doubts:
 def watch_symbols(states: Sequence[PriceWatch], bars: Bars, costs: Floats, ends: Integers) -> Doubts:
     """Advance each symbol's state over its part of these stacked bars."""
     stored = [bytearray().join(map(part, states)) for part in _PARTS]
-    memories, e_values, alarms = map(np.frombuffer, stored, ("<f8", "<f8", np.bool_))
+    memories, e_values = (np.frombuffer(each, "<f8") for each in stored[:2])
+    alarms = np.frombuffer(stored[2], np.bool_)
     arrays = (
         memories.reshape(len(states), -1),
         e_values.reshape(len(states), -1, _BETS),
