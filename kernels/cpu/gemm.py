@@ -16,9 +16,9 @@ from kernels.cpu.threads import as_one_launch, parallel_range
 from kernels.jit import cpu_kernel, device_function, specialised
 from kernels.matrix import Matrix, place, unchanged
 
-_LARGE = 128  # in each direction
+LARGE = 128  # in each direction
 _TILE = 8  # rows whose sums are in flight together
-_DEPTH, _BLOCK = 256, 256  # terms and rows in one pass, which stays in cache
+DEPTH, _BLOCK = 256, 256  # terms and rows in one pass, which stays in cache
 _SLAB = 2**24  # multiply-adds in one call of BLAS, about a third of a millisecond
 _libraries = cache(ThreadpoolController)
 
@@ -31,7 +31,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def matmul(a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object) -> None:
-    (_by_blas if min(a.rows, a.columns, b.columns) >= _LARGE else _in_tiles)(a, b, out)
+    (_by_blas if min(a.rows, a.columns, b.columns) >= LARGE else _in_tiles)(a, b, out)
     if epilogue is not unchanged:
         parallel_range(
             _epilogue_loop(epilogue), len(out.data) * out.rows, out.columns / 8, out.rows, out.columns, (out, args)
@@ -105,13 +105,13 @@ def _tile(a: Matrix, m: int, first: int, depth: int, strip: Float32s, out: Matri
 @cpu_kernel
 def _multiply(start: int, stop: int, a: Matrix, b: Matrix, out: Matrix) -> None:
     """Compute tiles `start` to `stop`, counted through all the members."""
-    tiles, strip = -(-out.rows // _TILE), aligned(_DEPTH * REGISTER)
+    tiles, strip = -(-out.rows // _TILE), aligned(DEPTH * REGISTER)
     while start < stop:
         m, top = divmod(start, tiles)
         bottom = min(top + stop - start, top + _BLOCK // _TILE, tiles)
-        for first in range(0, b.rows, _DEPTH):
+        for first in range(0, b.rows, DEPTH):
             for j in range(0, out.columns, REGISTER):
-                depth, count = min(_DEPTH, b.rows - first), min(REGISTER, out.columns - j)
+                depth, count = min(DEPTH, b.rows - first), min(REGISTER, out.columns - j)
                 _pack(b, m, first, depth, j, count, strip)
                 for tile in range(top, bottom):
                     _tile(a, m, first, depth, strip, out, tile * _TILE, j, count)

@@ -113,6 +113,16 @@ def _where(condition, a, b):  # type: ignore[no-untyped-def]
     return (lambda condition, a, b: _select(condition, a, b)) if isinstance(condition, _Mask) else None
 
 
+@overload(min, target="cpu")
+def _min(a, b):  # type: ignore[no-untyped-def]
+    return (lambda a, b: where(b < a, b, a)) if _vector_among(a, b) else None
+
+
+@overload(max, target="cpu")
+def _max(a, b):  # type: ignore[no-untyped-def]
+    return (lambda a, b: where(b > a, b, a)) if _vector_among(a, b) else None
+
+
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
@@ -197,6 +207,18 @@ def store_masked(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
         _call(builder, f"llvm.masked.store.v{REGISTER}f32.p0", ir.VoidType(), *operands, _first(builder, values[2]))
 
     return types.void(array, types.intp, types.intp, _ONE), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch the cache line at this index of the array's data, without waiting for it."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        to_read, to_keep, of_data = map(cgutils.int32_t, (0, 3, 1))
+        address = _address(context, builder, array, *values)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, to_read, to_keep, of_data)
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic

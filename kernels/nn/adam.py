@@ -35,6 +35,15 @@ class AdamState(NamedTuple):
     penalty_scale: DeviceArray  # scales decay and sparsity
 
 
+class Operands(NamedTuple):
+    """Holds what a step reads and writes of one network."""
+
+    arrays: DeviceArrays  # weights, averaged weights, gradients, and the two moments
+    lasso: DeviceArrays  # weights, gradients, and the length of each input's weights
+    state: AdamState
+    settings: AdamSettings
+
+
 class Trainable(Mlp):
     """Holds one network's weights for each member, with their running average, which is steadier."""
 
@@ -51,7 +60,7 @@ def adam_step(gradient: float, mean: float, square: float, corrections: DeviceAr
 
 
 @device_function
-def _input_norms(m: int, _: int, k: int, weights: DeviceArray, width: int, lengths: DeviceArray) -> None:
+def input_norms(m: int, _: int, k: int, weights: DeviceArray, width: int, lengths: DeviceArray) -> None:
     square = _EPSILON
     for index in range(k * width, (k + 1) * width):
         square += weights[m, np.uint64(index)] * weights[m, np.uint64(index)]
@@ -59,7 +68,7 @@ def _input_norms(m: int, _: int, k: int, weights: DeviceArray, width: int, lengt
 
 
 @device_function
-def _add_group_lasso(
+def add_group_lasso(
     m: int, k: int, n: int, arrays: DeviceArrays, width: int, state: AdamState, settings: AdamSettings
 ) -> None:
     weights, gradients, lengths = arrays
@@ -68,7 +77,7 @@ def _add_group_lasso(
 
 
 @device_function
-def _update(m: int, _: int, k: int, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
+def update_weight(m: int, _: int, k: int, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
     weights, averaged, gradients, means, squares = arrays
     if not state.non_finite[m]:
         clipped = min(max(gradients[m, k], -settings.clip), settings.clip)
@@ -87,7 +96,7 @@ def _flush_to_zero(value: float) -> float:
 
 
 @device_function
-def _count_step(m: int, _: int, __: int, state: AdamState) -> None:
+def count_step(m: int, _: int, __: int, state: AdamState) -> None:
     state.counts[m, REFUSED if state.non_finite[m] else STEPS] += 1
     coming = float32(state.counts[m, STEPS] + 1)
     state.non_finite[m] = 0
@@ -121,15 +130,18 @@ class Adam:
     def step(self, *beside: Work) -> None:
         """Apply the gradients. `beside` is work that must see the same `state` as this step."""
         self._device.concurrently(*(partial(self._move, network) for network in self._settings), *beside)
-        self._device.parallel_for(_count_step, (len(self.state.non_finite), 1, 1), self.state)
+        self._device.parallel_for(count_step, (len(self.state.non_finite), 1, 1), self.state)
+
+    def operands(self, network: Trainable) -> Operands:
+        arrays = network.weights, network.averaged, *self._arrays[network]
+        lasso = network.weights, self.gradients(network).values, self._lengths[network]
+        return Operands(arrays, lasso, self.state, self._settings[network])
 
     def _move(self, network: Trainable) -> None:
-        device, settings = self._device, self._settings[network]
-        arrays = network.weights, network.averaged, *self._arrays[network]
+        device, (arrays, lasso, _, settings) = self._device, self.operands(network)
         members, size = network.weights.shape
         if settings.sparsity:
             inputs, width = network.layout.sizes[:2]
-            lasso = network.weights, self.gradients(network).values, self._lengths[network]
-            device.parallel_for(_input_norms, (members, 1, inputs), network.weights, width, self._lengths[network])
-            device.parallel_for(_add_group_lasso, (members, inputs, width), lasso, width, self.state, settings)
-        device.parallel_for(_update, (members, 1, size), arrays, self.state, settings)
+            device.parallel_for(input_norms, (members, 1, inputs), network.weights, width, self._lengths[network])
+            device.parallel_for(add_group_lasso, (members, inputs, width), lasso, width, self.state, settings)
+        device.parallel_for(update_weight, (members, 1, size), arrays, self.state, settings)

@@ -11,7 +11,7 @@ from numba import float32
 
 from kernels.arrays import DeviceArray
 from kernels.device import Device, filled
-from kernels.jit import device_function
+from kernels.jit import device_function, where
 from kernels.matrix import Matrix, unchanged
 from kernels.weights import LEAK, MlpLayout, padded
 
@@ -40,8 +40,13 @@ def _leaky_with(total: float, m: int, i: int, j: int, shared: DeviceArray, repea
 
 
 @device_function
+def before_leaky(error: float, output: float) -> float:
+    return where(output > 0, error, LEAK * error)
+
+
+@device_function
 def _through_leaky(error: float, m: int, i: int, j: int, outputs: DeviceArray) -> float:
-    return error if outputs[m, i, j] > 0 else LEAK * error
+    return before_leaky(error, outputs[m, i, j])
 
 
 @device_function

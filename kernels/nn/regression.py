@@ -18,7 +18,7 @@ from kernels.weights import MlpLayout
 
 ROUND = 50  # steps between validations
 _CHUNK = 1024  # validation rows at a time
-_TRAIN, _VALIDATE, _SHIFT = range(3)
+TRAIN, VALIDATE, SHIFT = range(3)
 
 
 class Samples(NamedTuple):
@@ -41,15 +41,15 @@ class RegressionSetup(NamedTuple):
 
 
 @device_function
-def _draw_batch(m: int, _: int, i: int, samples: Samples, counts: DeviceArray, picked: DeviceArray) -> None:
+def draw_batch(m: int, _: int, i: int, samples: Samples, counts: DeviceArray, picked: DeviceArray) -> None:
     key = branch(samples.seeds[m], counts[m, STEPS] + counts[m, REFUSED])
-    picked[m, i] = samples.choices[m, below(key, i, samples.counts[m, _TRAIN])]
+    picked[m, i] = samples.choices[m, below(key, i, samples.counts[m, TRAIN])]
 
 
 @device_function
 def _validation_chunk(m: int, _: int, i: int, samples: Samples, first: int, picked: DeviceArray) -> None:
     counts = samples.counts[m]
-    picked[m, i] = samples.choices[m, counts[_TRAIN] + min(first + i, counts[_VALIDATE] - 1)]
+    picked[m, i] = samples.choices[m, counts[TRAIN] + min(first + i, counts[VALIDATE] - 1)]
 
 
 @device_function
@@ -62,7 +62,7 @@ def _encode(m: int, i: int, j: int, samples: Samples, picked: DeviceArray, with_
 
 @device_function
 def _residual(m: int, i: int, k: int, samples: Samples, picked: DeviceArray, outputs: DeviceArrays) -> float:
-    total = -samples.targets[np.uint64(picked[m, i] + samples.counts[m, _SHIFT]), k]
+    total = -samples.targets[np.uint64(picked[m, i] + samples.counts[m, SHIFT]), k]
     for each in outputs:
         total += each[m, i, k]
     return total
@@ -83,7 +83,7 @@ def _validation_loss(
     m: int, _: int, lane: int, data: Samples, picked: DeviceArray, outputs: DeviceArrays, first: int, out: DeviceArray
 ) -> None:
     total = out[m, lane] if first else 0.0
-    for i in range(lane, min(picked.shape[1], data.counts[m, _VALIDATE] - first), out.shape[1]):
+    for i in range(lane, min(picked.shape[1], data.counts[m, VALIDATE] - first), out.shape[1]):
         for k in range(data.targets.shape[1]):
             total += _residual(m, i, k, data, picked, outputs) ** 2
     out[m, lane] = total
@@ -125,25 +125,41 @@ class _Batch:
         self._device.concurrently(*(each.forward for each in self.passes))
 
 
-class Regression:
+class Members:
+    """Holds the members' networks, from their initial weights on, and the record of their validations."""
+
     def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
-        """Copy `samples` from the host to the device, and draw the initial weights."""
         self._device, self._setup, self._members = device, setup, len(samples.seeds)
-        self._samples = Samples(*map(device.to_device, samples))
-        self._validation_rows = int(samples.counts[:, _VALIDATE].max())
         rngs = [np.random.default_rng(seed) for seed in samples.seeds]
         self.networks = [
             Trainable(device, layout, np.array([layout.initial(rng) for rng in rngs])) for layout in setup.layouts
         ]
         # Noise in a gradient's mean falls with the root of the rows, and so may the penalty that holds it down.
-        penalty_scale = np.sqrt(10_000 / samples.counts[:, _TRAIN]).astype(np.float32)
+        penalty_scale = np.sqrt(10_000 / samples.counts[:, TRAIN]).astype(np.float32)
         self.adam = Adam(device, list(zip(self.networks, setup.adam_settings, strict=True)), penalty_scale)
-        self.batch = _Batch(device, self._samples, self.networks, setup.batch)
-        self._chunk = _Batch(device, self._samples, [Mlp(each.layout, each.averaged) for each in self.networks], _CHUNK)
         self._losses = filled(device, (self._members, 32), np.float64)
         self._least = filled(device, (self._members,), np.float64, np.inf)
         self._stalls = filled(device, (self._members,), np.int64)
         self._best = [filled(device, each.weights.shape) for each in self.networks]
+
+    def _keep_best(self) -> None:
+        """Judge the losses of a validation."""
+        device, members = self._device, self._members
+        device.parallel_for(_early_stop, (members, 1, 1), self._losses, self._least, self._stalls, self._setup.patience)
+        for network, best in zip(self.networks, self._best, strict=True):
+            device.parallel_for(_save_best, (members, 1, best.shape[1]), self._stalls, network.averaged, best)
+
+
+class Regression(Members):
+    """Takes each stage of a step for all members in one launch."""
+
+    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
+        """Copy `samples` from the host to the device."""
+        super().__init__(device, samples, setup)
+        self._samples = Samples(*map(device.to_device, samples))
+        self._validation_rows = int(samples.counts[:, VALIDATE].max())
+        self.batch = _Batch(device, self._samples, self.networks, setup.batch)
+        self._chunk = _Batch(device, self._samples, [Mlp(each.layout, each.averaged) for each in self.networks], _CHUNK)
 
     def fit(self) -> list[Float32s]:
         """Train, and return for each layout the members' weights at their best validation."""
@@ -159,7 +175,7 @@ class Regression:
     def find_gradients(self) -> None:
         device, batch, samples = self._device, self.batch, self._samples
         shape = self._members, 1, self._setup.batch
-        device.parallel_for(_draw_batch, shape, samples, self.adam.state.counts, batch.picked)
+        device.parallel_for(draw_batch, shape, samples, self.adam.state.counts, batch.picked)
         batch.forward()
         deltas = tuple(each.deltas for each in batch.passes)
         shape = (self._members, samples.targets.shape[1], self._setup.batch)
@@ -179,6 +195,4 @@ class Regression:
             device.parallel_for(
                 _validation_loss, (members, 1, 32), self._samples, chunk.picked, chunk.outputs, first, self._losses
             )
-        device.parallel_for(_early_stop, (members, 1, 1), self._losses, self._least, self._stalls, self._setup.patience)
-        for network, best in zip(self.networks, self._best, strict=True):
-            device.parallel_for(_save_best, (members, 1, best.shape[1]), self._stalls, network.averaged, best)
+        self._keep_best()

@@ -60,7 +60,7 @@ def _labelled(block: Block, labels: Forward | ZigZag) -> tuple[Floats, Integers,
         usual = (deviations(bars) * bars["close"])[: len(found.distance)]
         moves, last = (found.distance / np.where(usual > 0, usual, np.inf))[lead:], found.known[lead:]
         spans = last - np.arange(lead, lead + len(last))
-    allowed = block.market.bar_costs(bars[lead + 1 :], int(bars["time"][lead])).allowed[: len(moves)]
+    allowed = block.market.within_hours(bars["time"][lead + 1 :], int(bars["time"][lead]))[: len(moves)]
     places, rounds = np.flatnonzero(allowed & np.isfinite(moves[: len(allowed)])), rounds_of(block)
     return moves[places], spans[places], rounds[lead + places], rounds[last[places]], places
 

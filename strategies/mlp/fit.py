@@ -8,10 +8,11 @@ import numpy as np
 
 from kernels.arrays import Float32s, Floats, Records
 from kernels.cpu.dense import summed_outputs
+from kernels.cpu.regression import regression_on
 from kernels.device import Device
 from kernels.nn.adam import AdamSettings
 from kernels.nn.encoding import encode
-from kernels.nn.regression import Regression, RegressionSetup, Samples
+from kernels.nn.regression import RegressionSetup, Samples
 from kernels.records import TARGET
 from kernels.weights import MlpLayout
 from strategies.features.base import VOLATILITY_PERIOD
@@ -106,7 +107,7 @@ class FittedMlp(Policy):
         if not usable:
             return sets  # type: ignore[return-value]
         setup = _setup(settings, symbols=max(map(len, blocks)) if len(markets) > 1 else 1)
-        [networks] = Regression(device, _samples(usable, settings.fit.members), setup).fit()
+        [networks] = regression_on(device, _samples(usable, settings.fit.members), setup).fit()
         ensembles = iter(np.split(networks, len(usable)))
         return [
             each if isinstance(each, Failure) else self._validated(each, next(ensembles).copy(), own)  # type: ignore[arg-type]

@@ -69,7 +69,7 @@ def test_fitting_and_the_kohonen_map_compile():
     train_map(gpu, rows, (2, 2), seed=0)
     gpu.compiled(epilogue_kernel, leaky)[1, 1](Matrix.of(rows[None]), ())
     assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 4
-    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__sum_cells", "apply_"))
+    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam_update", "kohonen__sum_cells", "apply_"))
 
 
 def test_every_stage_of_habi_compiles():
