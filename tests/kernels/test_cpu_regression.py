@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from kernels.cpu.regression import CpuRegression, regression_on
 from kernels.device import open_device
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
+from kernels.nn.cpu_regression import CpuRegression, regression_on
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 

@@ -1,6 +1,6 @@
 """Fits small networks on the CPU, one member at a time, taking a few rows through all layers and back in the cache.
 
-Every sum has the order that it has in `Regression`, so the two find the same weights.
+Sums have the order that they have in `Regression`, so for layers of up to 255 inputs the two find the same weights.
 """
 
 from itertools import pairwise
