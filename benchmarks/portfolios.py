@@ -1,4 +1,4 @@
-"""`habibot backtest FOLDER --policy trend` as bars and symbols grow, and its equity beside vectorbt's on its fills."""
+"""Backtests of folders as bars and symbols grow, a large `train`, and our equity beside vectorbt's on our fills."""
 
 import json
 from pathlib import Path
@@ -43,6 +43,13 @@ def run(device: Device, _: Path | None) -> None:
                 folder = write_folder(generate("trend", 1, symbols, days)[0], Path(name))
                 done = python("-m", "bot", "backtest", folder, "--policy", "trend", *keys, repeats=1)
             print(f"  {symbols} symbols × {days:>6,} bars: {done.seconds:.1f} s, {done.mebibytes:.0f} MiB", flush=True)
+
+    with TemporaryDirectory() as name:
+        folder = write_folder(generate("trend", 1, 500, 10_200)[0], Path(name))
+        whole = "--set", "training.window=10200", "--device", device.name
+        done = python("-m", "bot", "train", folder, "--out", folder / "model", "--json", *whole, *keys, repeats=1)
+    rows = json.loads(done.output)["diagnostics"]["rows"]
+    print(f"  `train` on {rows:,.0f} rows: {done.seconds:.1f} s, {done.mebibytes:.0f} MiB")
 
     basket = generate("trend", 1, 50, 2500)[0]
     terms = TERMS | {"costs": {"spread": 0, "commission": _COMMISSION, "swap_long": 0, "swap_short": 0}}

@@ -1,5 +1,6 @@
 """Trains a policy on the symbols of a panel: on all together if it gives forecasts, and else on each apart."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -22,6 +23,16 @@ Markets: TypeAlias = Sequence[Market | None]
 _TOO_FEW = Failure(f"no symbol has {MIN_ROWS} bars to learn from in the window; raise training.window")
 
 
+class WindowFitter(Policy):
+    """A policy that is quicker at several windows together than `fit` would be at each."""
+
+    @abstractmethod
+    def fit_windows(
+        self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device
+    ) -> Iterator[Fit | Failure]:
+        """Yield the outcome of each window, in order. It must not depend on the windows trained beside it."""
+
+
 def markets_of(members: Sequence[MarketSettings], settings: PolicySettings, panel: Panel) -> Markets:
     """Return each symbol's market as the engine will see it."""
     lookback, pairs = settings.lookback, zip(members, panel.bars, strict=True)
@@ -32,8 +43,8 @@ def fit_windows(
     policy: Policy, settings: PolicySettings, panel: Panel, markets: Markets, windows: Sequence[Window], device: Device
 ) -> Iterator[Fit | Failure]:
     """Yield the outcome of each window of steps, in order."""
-    if fit_many := getattr(policy, "fit_windows", None):  # it is quicker at several windows than `fit` is at each
-        yield from fit_many(panel, windows, markets, device)
+    if isinstance(policy, WindowFitter):
+        yield from policy.fit_windows(panel, windows, markets, device)
     elif settings.gives_forecasts:
         for start, stop, seed in windows:
             blocks = blocks_of(settings, panel[start:stop], markets)

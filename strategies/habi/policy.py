@@ -18,8 +18,8 @@ from strategies.habi.rollout import layouts_of, leanings, roll_out
 from strategies.habi.settings import HabiSettings
 from strategies.habi.study import study_of, to_device
 from strategies.market.market import RISK_BARS
-from strategies.policy import STOP_PERIOD, Block, Failure, Fit, Policy, Tensors, Window, batches
-from strategies.pooling import Markets, blocks_of
+from strategies.policy import STOP_PERIOD, Block, Failure, Fit, Tensors, Window, batches
+from strategies.pooling import Markets, WindowFitter, blocks_of
 from strategies.portfolio.panel import Panel
 from strategies.signals import sides_worth_taking
 from strategies.validation import evaluate
@@ -27,7 +27,7 @@ from strategies.validation import evaluate
 _WORTH_TRADING = 1.5  # standard errors by which validation must have beaten being flat, after costs
 
 
-class Habi(Policy):
+class Habi(WindowFitter):
     def __init__(self, settings: HabiSettings) -> None:
         self._settings = settings
 

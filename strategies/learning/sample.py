@@ -27,20 +27,22 @@ class Fold(NamedTuple):
     left_out: slice  # those rows, and the ones whose labels share a move with theirs
 
     def training(self, count: int) -> Integers:
-        return np.concatenate([np.arange(self.left_out.start), np.arange(self.left_out.stop, count)])
+        return np.delete(np.arange(count, dtype=np.int32), self.left_out)
 
 
 def pool(blocks: Sequence[Block], labels: Forward | ZigZag) -> Sample:
     """Pool the rows that could have been traded and whose label is settled."""
     parts = [_labelled(block, labels) for block in blocks]
     moves, spans, rounds, known, places = map(np.concatenate, zip(*parts, strict=True))
-    symbols = np.repeat(np.arange(len(blocks)), [len(part[0]) for part in parts])
-    rows = np.concatenate([block.rows[part[-1]] for block, part in zip(blocks, parts, strict=True)])
+    counts = [len(part[0]) for part in parts]
+    symbols = np.arange(len(blocks)).repeat(counts)
     order, horizon = rounds.argsort(kind="stable"), float(spans.mean()) if len(spans) else 1.0
+    rows, ranks = np.empty((len(order), blocks[0].rows.shape[1]), np.float32), np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    for block, part, own in zip(blocks, parts, np.split(ranks, np.cumsum(counts)[:-1]), strict=True):
+        rows[own] = block.rows[part[-1]]
     moves, known = moves[order] / np.sqrt(horizon), np.maximum.accumulate(known[order])
-    return Sample(
-        np.ascontiguousarray(rows[order]), moves, horizon, rounds[order], known, symbols[order], places[order]
-    )
+    return Sample(rows, moves, horizon, rounds[order], known, symbols[order], places[order])
 
 
 def rounds_of(block: Block) -> Integers:

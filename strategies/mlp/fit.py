@@ -8,9 +8,9 @@ import numpy as np
 
 from kernels.arrays import Float32s, Floats, Records
 from kernels.cpu.dense import summed_outputs
-from kernels.cpu.regression import regression_on
 from kernels.device import Device
 from kernels.nn.adam import AdamSettings
+from kernels.nn.cpu_regression import regression_on
 from kernels.nn.encoding import encode
 from kernels.nn.regression import RegressionSetup, Samples
 from kernels.records import TARGET
@@ -20,8 +20,8 @@ from strategies.features.slow import deviations
 from strategies.learning.sample import earned
 from strategies.mlp.settings import MlpSettings
 from strategies.mlp.training_set import TrainingSet, training_set
-from strategies.policy import Block, Failure, Fit, Policy, Tensors, Window, batches
-from strategies.pooling import Markets, blocks_of
+from strategies.policy import Block, Failure, Fit, Tensors, Window, batches
+from strategies.pooling import Markets, WindowFitter, blocks_of
 from strategies.portfolio.panel import Panel
 from strategies.trend.rules import usual_blend
 from strategies.validation import evaluate
@@ -33,7 +33,7 @@ _BATCH, _MOST_BATCH, _SYMBOLS_A_BATCH = 256, 2048, 8
 _WORTH_TRADING = 1.5  # standard errors by which validation must have beaten being flat, after costs
 
 
-class FittedMlp(Policy):
+class FittedMlp(WindowFitter):
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
 
@@ -106,7 +106,7 @@ class FittedMlp(Policy):
         usable = [(each, seed) for each, (*_, seed) in zip(sets, windows, strict=True) if isinstance(each, TrainingSet)]
         if not usable:
             return sets  # type: ignore[return-value]
-        setup = _setup(settings, symbols=max(map(len, blocks)) if len(markets) > 1 else 1)
+        setup = regression_setup(settings, symbols=max(map(len, blocks)) if len(markets) > 1 else 1)
         [networks] = regression_on(device, _samples(usable, settings.fit.members), setup).fit()
         ensembles = iter(np.split(networks, len(usable)))
         return [
@@ -170,7 +170,7 @@ def _layouts(sizes: Sequence[int]) -> tuple[MlpLayout, MlpLayout]:
     return MlpLayout(tuple(sizes)), MlpLayout((sizes[0], sizes[-1]))
 
 
-def _setup(settings: MlpSettings, symbols: int) -> RegressionSetup:
+def regression_setup(settings: MlpSettings, symbols: int) -> RegressionSetup:
     how = settings.fit
     batch = how.batch or min(_BATCH * -(-symbols // _SYMBOLS_A_BATCH), _MOST_BATCH)
     adam_settings = AdamSettings(how.rate, decay=how.decay, sparsity=how.sparsity, averaging=_AVERAGING)
@@ -179,20 +179,18 @@ def _setup(settings: MlpSettings, symbols: int) -> RegressionSetup:
 
 def _samples(usable: Sequence[tuple[TrainingSet, int]], members: int) -> Samples:
     """Pack several windows for one regression, given each one's training set and seed."""
-    choices, counts, scalings, seeds, first_row, first_target = [], [], [], [], 0, 0
+    table = np.zeros((len(usable) * members, max(len(each.sample.rows) for each, _ in usable)), np.uint32)
+    lines, counts, scalings, seeds, first_row, first_target = iter(table), [], [], [], 0, 0
     for each, seed in usable:
         rows = len(each.sample.rows)
         for member in range(members):
             fold = member % len(each.folds)
             training, validation = each.training[fold], np.r_[each.folds[fold].validation]
-            choices.append(np.concatenate([training, validation]) + first_row)
+            next(lines)[: len(training) + len(validation)] = np.concatenate([training, validation]) + first_row
             counts.append((len(training), len(validation), first_target + fold * rows - first_row))
             scalings.append(each.scaling)
             seeds.append((seed + member) % 2**64)
         first_row, first_target = first_row + rows, first_target + len(each.folds) * rows
-    table = np.zeros((len(choices), max(map(len, choices))), np.uint32)
-    for line, own in zip(table, choices, strict=True):
-        line[: len(own)] = own
-    inputs = np.concatenate([each.sample.rows for each, _ in usable])
-    targets = np.concatenate([each.targets.reshape(-1, 2) for each, _ in usable])
+    parts = zip(*((each.sample.rows, each.targets.reshape(-1, 2)) for each, _ in usable), strict=True)
+    inputs, targets = (np.concatenate(part) if len(part) > 1 else part[0] for part in parts)
     return Samples(inputs, targets, table, np.array(counts), np.array(scalings), np.array(seeds, np.uint64))

@@ -20,6 +20,7 @@ from strategies.trend.rules import edge, usual_blend
 
 _CLIP, _LARGEST_JUMP, _ENOUGH_FOR_SCALING = 3.0, 30.0, 4096
 _DOUBTS = 1, 1, 3  # of the direction, the clipped move and the jump, whose few large values easily seem to be a rule
+_CHUNK = 4096  # rows that are encoded at a time, so that no second copy of all is made
 _SIGN_SLOPE = 0.8  # the mean sign of a normal value, for each unit of its small mean
 
 
@@ -50,7 +51,8 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
     # Clipped labels learn faster, but hide the rare jumps that ruin a short. So those are a label of their own.
     clipped = sample.labels.clip(-_CLIP, _CLIP)
     columns = np.empty((count, inputs + 3), np.float32)
-    columns[:, : inputs - 2] = encode(sample.rows, *scaling, False)
+    for first in range(0, count, _CHUNK):
+        columns[first : first + _CHUNK, : inputs - 2] = encode(sample.rows[first : first + _CHUNK], *scaling, False)
     own = 1, rules, np.sign(clipped) - prior[0] * rules, clipped - prior[1] * rules
     for index, values in enumerate((*own, (sample.labels - clipped).clip(-_LARGEST_JUMP, _LARGEST_JUMP)), inputs - 2):
         columns[:, index] = values
@@ -62,7 +64,9 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
     )
 
     left = np.concatenate([-linear[..., :2], np.broadcast_to(np.eye(3, 2), (len(folds), 3, 2))], axis=1)
-    targets = np.array([weighed @ each / weights[:, None] for each in left.astype(np.float32)])
+    del columns  # it is the largest array, and would raise the peak
+    targets = weighed @ left.astype(np.float32)
+    targets /= weights[:, None]
     linear[..., 1] += linear[..., 2]
     linear[:, -1, :2] += prior * rules.any()
     if how.kohonen:
