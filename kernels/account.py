@@ -1,6 +1,7 @@
 """Keeps one symbol's books, bar by bar: its fills, its trades from flat to flat, and its profit."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -78,22 +79,24 @@ def _scaled(order: Target, held: Position, size: float, how: DefaultSize, lot_va
 
 
 @cpu_kernel
-def trade_bars(
+def _room(bars: int) -> tuple[Records, Records]:
+    """Allocate the most fills and trades that this many bars can make. Pages that are never written cost nothing."""
+    return np.empty(3 * bars, FILL), np.empty(2 * bars, TRADE)
+
+
+@partial(cpu_kernel, allocates=False)
+def _trade(
     bars: Records,
     targets: Records,
     bar_costs: BarCosts,
     default_size: DefaultSize,
     account: tuple[Records, Records, Records, float, float],
-    series: Floats,
-) -> tuple[Records, Records, float, float, float]:
-    """Fill each bar's target at the next open. Return the fills, the trades, the two profits, and the full size.
-
-    `account` is the position, the target that is due, the cuts, the realised profit and the full size. Its records and
-    `targets` are updated. `series` gets the profit and the lots at each close, and the full size before each bar.
-    """
+    out: tuple[Records, Records, Floats, Floats, Floats],
+) -> tuple[int, int, float, float, float]:
+    """Write the fills, the trades and the three series to `out`, and return the first two's counts in their place."""
     kept, cuts, realised, size = account[0][0], account[2][0], account[3], account[4]
     held, order, unrealised = position_of(kept), target_of(account[1][0]), 0.0
-    fills, trades, filled, closed = np.empty(3 * len(bars), FILL), np.empty(2 * len(bars), TRADE), 0, 0
+    (fills, trades, profits, lots, sizes), filled, closed = out, 0, 0
     for t in range(len(bars)):
         quote, before = bar_terms(bars, bar_costs, t), held.lots
         held, first, second = trade_bar(held, order, quote)
@@ -113,12 +116,32 @@ def trade_bars(
             _end_trade(trades[closed], second, quote.time, cuts)
             filled, closed, realised = filled + 1, closed + 1, realised + second.profit
         unrealised, order = unrealised_profit(held, quote), target_of(targets[t])
-        series[0, t], series[1, t], series[2, t] = realised + unrealised, held.lots, size
+        profits[t], lots[t], sizes[t] = realised + unrealised, held.lots, size
         if default_size.full:
             order, size = _scaled(order, held, size, default_size, quote.close * default_size.conversions[t])
             targets[t]["lots"] = order.lots
     kept["lots"], kept["time"], kept["price"], kept["nights"] = held[:4]
     kept["stop"], kept["take"], kept["swap"], kept["funding"] = held[4:]
+    return filled, closed, realised, unrealised, size
+
+
+@cpu_kernel
+def trade_bars(
+    bars: Records,
+    targets: Records,
+    bar_costs: BarCosts,
+    default_size: DefaultSize,
+    account: tuple[Records, Records, Records, float, float],
+    series: Floats,
+) -> tuple[Records, Records, float, float, float]:
+    """Fill each bar's target at the next open. Return the fills, the trades, the two profits, and the full size.
+
+    `account` is the position, the target that is due, the cuts, the realised profit and the full size. Its records and
+    `targets` are updated. `series` gets the profit and the lots at each close, and the full size before each bar.
+    """
+    fills, trades = _room(len(bars))
+    out = fills, trades, series[0], series[1], series[2]
+    filled, closed, realised, unrealised, size = _trade(bars, targets, bar_costs, default_size, account, out)
     return fills[:filled].copy(), trades[:closed].copy(), realised, unrealised, size
 
 
@@ -142,37 +165,26 @@ def trade_symbols(
     accounts: tuple[Records, Records, Records, Floats],
     series: Floats,
 ) -> tuple[Records, Records, Integers]:
-    """Run `trade_bars` on each symbol's span of stacked bars. Return all fills and trades, and where each's end.
+    """Do as `trade_bars` on each symbol's span of stacked bars. Return all fills and trades, and each's ends.
 
     `terms` holds each symbol's slippage and `Rates`. `accounts` holds the positions, the targets that are due, the
     cuts, and the two profits and the full size; all but the targets are updated.
     """
     (spread, nights, conversion, allowed, funding), (positions, orders, cuts, money) = bar_costs, accounts
-    fills, trades, ends = (
-        np.empty(3 * len(bars), FILL),
-        np.empty(2 * len(bars), TRADE),
-        np.zeros((2, len(terms)), np.int64),
-    )
+    (fills, trades), ends = _room(len(bars)), np.zeros((2, len(terms)), np.int64)
     as_given, filled, closed = DefaultSize(0.0, 0.0, 0.0, np.empty(0)), 0, 0
     for i in range(len(terms)):
         first, end = spans[0][i], spans[1][i]
         if first < end:
-            r, own, part = terms[i], slice(first, end), np.empty((3, end - first))
+            r, own = terms[i], slice(first, end)
             rates = Rates(r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8])
             costs = BarCosts(spread[own], nights[own], conversion[own], allowed[own], funding[own], r[0], rates)
             account = positions[i : i + 1], orders[i : i + 1], cuts[i : i + 1], money[i, 0], money[i, 2]
-            found = trade_bars(bars[own], targets[own], costs, as_given, account, part)
-            money[i, 0], money[i, 1] = found[2], found[3]
-            for k in range(len(found[0])):
-                fills[filled + k] = found[0][k]
-            for k in range(len(found[1])):
-                trades[closed + k] = found[1][k]
-            for line in range(3):
-                for k in range(end - first):
-                    series[line, first + k] = part[line, k]
-            filled, closed = filled + len(found[0]), closed + len(found[1])
+            out = fills[filled:], trades[closed:], series[0][own], series[1][own], series[2][own]
+            found = _trade(bars[own], targets[own], costs, as_given, account, out)
+            filled, closed, money[i, 0], money[i, 1] = filled + found[0], closed + found[1], found[2], found[3]
         ends[0, i], ends[1, i] = filled, closed
-    return fills[:filled].copy(), trades[:closed].copy(), ends
+    return fills[:filled], trades[:closed], ends
 
 
 @cpu_kernel
@@ -188,3 +200,14 @@ def sum_latest(
                 value, row = values[row], row + 1
             total[t] += value
     return total
+
+
+@cpu_kernel
+def places_among(times: Integers, steps: Integers) -> Integers:
+    """Return the index of each step among the rising `times`. Most are next to the one before, and need no search."""
+    places, place = np.empty(len(steps), np.int64), 0
+    for row, step in enumerate(steps):
+        if place >= len(times) or times[place] != step:
+            place = np.searchsorted(times, step)
+        places[row], place = place, place + 1
+    return places

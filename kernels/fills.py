@@ -62,7 +62,10 @@ def unit_profit(side: float, opened: float, closed: float, holding: float, rates
 @cpu_kernel
 def spreads(bars: Records, least: Price, share: Price) -> Floats:
     """Return each bar's spread, but at least `least`. One that states none pays `share` of its price."""
-    return np.maximum(least, np.where(bars["spread"] > 0, bars["spread"], share * bars["open"]))
+    out, leasts, shares = np.empty(len(bars)), np.broadcast_to(least, len(bars)), np.broadcast_to(share, len(bars))
+    for t, bar in enumerate(bars):
+        out[t] = max(bar["spread"] if bar["spread"] > 0 else shares[t] * bar["open"], leasts[t])
+    return out
 
 
 @cpu_kernel

@@ -25,9 +25,12 @@ class Pricing(NamedTuple):
 
     @classmethod
     def stacked(cls, table: Floats, counts: Sequence[int] | Integers) -> "Pricing":
-        """Repeat each symbol's `row` for each of its bars."""
-        least, share, slippage, size, earns_in_base, *rates = table.T.repeat(counts, axis=1)
-        return cls(least, share, slippage, size, earns_in_base > 0, Rates(*rates))
+        """Repeat each symbol's `row` for each of its bars. Rates that all symbols share stay numbers."""
+        terms, rates = np.split(table.T, [-len(Rates._fields)])
+        least, share, slippage, size, earns_in_base = terms.repeat(counts, axis=1)
+        shared = (rates == rates[:, :1]).all(axis=1).tolist()
+        each = (own[0] if same else own.repeat(counts) for own, same in zip(rates, shared, strict=True))
+        return cls(least, share, slippage, size, earns_in_base > 0, Rates(*each))
 
     @staticmethod
     def fill_terms(table: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels.account import sum_latest
+from kernels.account import places_among, sum_latest
 from kernels.arrays import Bools, Floats
 from kernels.fills import Rates
 from strategies.market.bars import further_columns, joined
@@ -25,8 +25,8 @@ class Stack:
         self.ends = self.sizes.cumsum()
         self.firsts = self.ends - counts
         self.owners = np.arange(len(markets)).repeat(self.sizes)
-        self.places = panel.times.searchsorted(np.concatenate(panel.steps))  # of each bar's step
-        self.is_traded = np.arange(len(self.bars)) >= self.firsts[self.owners]
+        self.places = places_among(panel.times, np.concatenate(panel.steps))  # of each bar's step
+        self.is_traded = np.arange(len(self.bars)) >= self.firsts.repeat(self.sizes)
         self.spans = list(map(slice, self.firsts.tolist(), self.ends.tolist()))  # of each symbol's traded bars
         if RATE in further_columns(self.bars) and (unconverted := np.isnan(self.bars[RATE])).any():
             self.bars[RATE][unconverted] = 1
@@ -54,12 +54,16 @@ class Stack:
         return np.where(self.is_traded, values - earlier, 0.0)
 
     def nights(self) -> Floats:
-        times, counted = self.bars["time"], nights(self.bars["time"], "crypto")
+        """Count the nights of swap up to each bar. Most bars open at their step's time, which many symbols share."""
+        times, steps = self.bars["time"], self.panel.times
         rolls = np.array([market is not None and market.terms.contract.kind != "crypto" for market in self.markets])
-        if rolls.any():
-            distinct, each = np.unique(times, return_inverse=True)
-            counted = np.where(rolls[self.owners], nights(distinct, "other")[each], counted)
-        return counted
+        if not rolls.any():
+            return nights(times, "crypto")
+        counted = nights(steps, "other")[self.places]
+        if len(odd := np.flatnonzero(times != steps[self.places])):
+            distinct, each = np.unique(times[odd], return_inverse=True)
+            counted[odd] = nights(distinct, "other")[each]
+        return counted if rolls.all() else np.where(rolls[self.owners], counted, nights(times, "crypto"))
 
     def within_hours(self, previous: Callable[[int], int]) -> Bools:
         """Mark the bars that may be traded. `previous` gives the time of a symbol's bar before its traded ones."""
