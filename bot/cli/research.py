@@ -80,8 +80,10 @@ def train(
         "first_bar": iso(provenance.first_bar),
         "last_bar": iso(provenance.last_bar),
         "device": provenance.device,
-        "score": provenance.score,
     }
+    # A pooled model is not traded until the sizer has it, so it has no score.
+    has_score = provenance.score or len(data.strategy.members) == 1
+    facts |= {"score": provenance.score} if has_score else {"diagnostics": dict(provenance.diagnostics)}
     print_facts(facts, assumed, as_json)
 
 

@@ -44,6 +44,7 @@ class Backtest:
     evidence: Floats  # the returns, as far as the gate may count them; NaN where it may not
     e_values: Floats  # the gate's evidence so far
     last_gate: Gate
+    seconds_to_open: float | None  # how long the evidence should still take to open the gate, at its rate so far
     runs: list[TrainingRun]  # trainings and online updates
     changes: list[int]  # the steps at which a change of the market was noticed
 
@@ -56,13 +57,6 @@ class Backtest:
         """All the symbols' trades, in the order in which they closed."""
         trades = np.concatenate([symbol.trades for symbol in self.symbols])
         return trades[trades["close_time"].argsort(kind="stable")]
-
-    @property
-    def seconds_to_open(self) -> float | None:
-        """How long the evidence should still take to open the gate, at its rate so far."""
-        rounds = self.times[self.panel.starts_round(self.strategy.timeframe)]
-        bars = None if self.last_gate.open else self.last_gate.bars_to_open
-        return bars and bars * float(rounds[-1] - rounds[0]) / (len(rounds) - 1)
 
     @property
     def trainings(self) -> list[TrainingRun]:
@@ -94,7 +88,7 @@ class Backtest:
             return None
         strategy = self.strategy.model_copy(update={"policy": rules, "model": None})
         try:
-            return backtest(strategy, self.panel, None, start=int(self.times[self.first])).profit
+            return walk_forward(strategy, self.panel, None, start=int(self.times[self.first])).profit
         except UserError:  # the bars are too few for them
             return None
 
@@ -121,7 +115,18 @@ def backtest(
 
     Bars that open before `start` are only learned from. `progress` is told how many steps are done.
     """
-    panel, frozen, prefetcher = priced(strategy, bars), None, None
+    return walk_forward(strategy, priced(strategy, bars), source, progress, start)
+
+
+def walk_forward(
+    strategy: StrategySettings,
+    panel: Panel,
+    source: Device | TrainingBackend | Model | None,
+    progress: Callable[[int], None] = lambda _: None,
+    start: int | None = None,
+) -> Backtest:
+    """Backtest a panel that is already `priced`."""
+    frozen, prefetcher = None, None
     require_bars(max(map(len, panel.bars)), strategy.policy.lookback + 1, "for one decision and its fill")
     if isinstance(source, Model) or source is None or not strategy.policy.learns:
         frozen = source if isinstance(source, Model) else RULES
@@ -155,7 +160,8 @@ def backtest(
     symbols = [record.symbol(index, symbol) for index, symbol in enumerate(engine.portfolio.symbols)]
     device = " and ".join(sorted(prefetcher.devices)) if prefetcher else "cpu"
     series = skipped, record.first, record.profit, record.relevance, record.gate, record.evidence, record.e_values
-    return Backtest(strategy, panel, symbols, device, frozen, *series, engine.state.gate, record.runs, record.changes)
+    gate = engine.state.gate, engine.state.seconds_to_open
+    return Backtest(strategy, panel, symbols, device, frozen, *series, *gate, record.runs, record.changes)
 
 
 class _Recorder:

@@ -5,9 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from strategies.features.rows import Features, Span
-from strategies.features.slow import SLOW_FEATURES
-from strategies.policy import PolicySettings
-from strategies.settings import DAY, Percent, Settings, Switch
+from strategies.learning.settings import LearnerSettings
+from strategies.settings import Percent, Settings, Switch
 
 _OBSERVED = "shape", "candle", "averages"
 
@@ -44,7 +43,7 @@ class OnlineSettings(Switch):
     """The critic's learning rate. The policy's is 30% of it."""
 
 
-class HabiSettings(PolicySettings):
+class HabiSettings(LearnerSettings):
     kind: Literal["habi"] = "habi"
     features: Features = Field(default=_OBSERVED, validate_default=True)
     bars: Span = 3
@@ -95,13 +94,8 @@ class HabiSettings(PolicySettings):
     def horizon_bars(self) -> float:
         return 2 * self.forecast_bars
 
-    def for_timeframe(self, timeframe: int | None) -> Self:
-        """On daily and longer bars, default to the slow features and to a forecast of a week."""
-        if timeframe is None or timeframe < DAY:
-            return super().for_timeframe(timeframe)
-        slow = {} if "features" in self.model_fields_set else {"features": SLOW_FEATURES, "bars": 1}
-        weekly = self.with_defaults(**slow, forecast_bars=max(5 * DAY // timeframe, 1))
-        return super(HabiSettings, weekly).for_timeframe(timeframe)
+    def looking_ahead(self, bars: int) -> Self:
+        return self.with_defaults(forecast_bars=bars)
 
     @property
     def names_lots(self) -> bool:

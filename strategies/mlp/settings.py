@@ -11,9 +11,9 @@ from kernels.slow_windows import DEVIATION_MEMORY
 from kernels.weights import weight_count
 from strategies.datasets.labels import NAMES, AnyLabels, Forward
 from strategies.features.rows import Span
-from strategies.features.slow import SLOW_FEATURES
-from strategies.policy import STOP_PERIOD, Block, PolicySettings
-from strategies.settings import DAY, Percent, Settings
+from strategies.learning.settings import LearnerSettings
+from strategies.policy import STOP_PERIOD, Block
+from strategies.settings import Percent, Settings
 
 _MOST_WEIGHTS = 200_000_000
 
@@ -80,7 +80,7 @@ _DEFAULTS: dict[object, dict[str, Any]] = {
 }
 
 
-class MlpSettings(PolicySettings):
+class MlpSettings(LearnerSettings):
     kind: Literal["mlp"] = "mlp"
     method: Literal["fit", "search"] = "fit"
     """Or `search`, which is the default if only that section is given."""
@@ -117,14 +117,12 @@ class MlpSettings(PolicySettings):
     def memory(self) -> int:
         return max(super().memory, DEVIATION_MEMORY + 1) if self.gives_forecasts else super().memory
 
-    def for_timeframe(self, timeframe: int | None) -> Self:
-        """On daily and longer bars, default to the slow features and to a label of a week."""
-        if self.method == "search" or (timeframe or 0) < DAY or "features" in self.model_fields_set:
-            return super().for_timeframe(timeframe)
-        weekly = {"labels": Forward(horizon=max(5 * DAY // (timeframe or DAY), 1))}
-        slow = self.with_defaults(features=SLOW_FEATURES, bars=1)
-        vars(slow)["fit"] = self.fit.with_defaults(**weekly)
-        return slow
+    def looking_ahead(self, bars: int) -> Self:
+        copy = self.with_defaults()
+        if isinstance(self.fit.labels, Forward):
+            vars(copy)["fit"] = fit = self.fit.with_defaults()
+            vars(fit)["labels"] = self.fit.labels.with_defaults(horizon=bars)
+        return copy
 
     @property
     def has_stop(self) -> bool:

@@ -108,3 +108,22 @@ def test_a_symbol_that_never_moves_teaches_nothing():
     flat = bars["SYN0"].copy()
     flat[list(PRICES)] = (1, 1, 1, 1)
     assert np.array_equal(forecasts(bars | {"ZERO": flat}), forecasts(bars))
+
+
+@pytest.mark.parametrize(
+    ("keys", "timeframe", "bars_ahead"),
+    [
+        ({}, "1d", 5),
+        ({}, "7d", 1),
+        ({}, "4h", 1),
+        ({"features": ["returns"]}, "1d", 5),
+        ({"fit": {"labels": "forward"}}, "1d", 5),
+        ({"fit": {"labels": {"kind": "forward", "horizon": 1}}}, "1d", 1),
+        ({"kind": "habi", "features": ["returns"]}, "1d", 5),
+        ({"kind": "habi", "forecast_bars": 2}, "1d", 2),
+    ],
+)
+def test_on_daily_bars_a_learner_looks_a_week_ahead_unless_told_otherwise(keys, timeframe, bars_ahead):
+    policy = strategy_for(["A", "B"], policy={"kind": "mlp"} | keys, timeframe=timeframe).policy
+    assert policy.horizon_bars == 2 * bars_ahead
+    assert policy.model_fields_set <= {"kind", "method", *keys}

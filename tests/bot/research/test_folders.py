@@ -308,3 +308,13 @@ def test_symbols_without_enough_bars_in_the_period_are_told_and_change_nothing(b
     assert [str(note.message).rpartition(": ")[2] for note in told] == ["LATE", "SHORT"]
     with pytest.raises(UserError, match=r"no bar lies in that period: they run from 2022-11-27"):
         habibot.backtest(named, end="2020-01-01", **FREE)
+
+
+def test_training_on_a_folder_prints_what_it_learned_from_and_no_score(tmp_path):
+    for seed, name in enumerate("AB"):
+        write_bars(tmp_path / f"{name}.csv", daily(seed, 500))
+    keys = "--set", "policy.fit.steps=50", "--set", "instrument.kind=other"
+    done = CliRunner().invoke(app, ["train", str(tmp_path), "--out", str(tmp_path / "model"), *keys, "--json"])
+    facts = json.loads(done.stdout)
+    assert "score" not in facts
+    assert facts["diagnostics"]["rows"] == 2 * (500 - 127 - 6)  # less the lookback, and the fill and the label's week
