@@ -1,0 +1,101 @@
+"""Fitting the MLP's networks, beside JAX and compiled PyTorch doing the same arithmetic on the same batches."""
+
+from functools import partial
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.measure import agree, timed
+from benchmarks.peers.fitting import Data, by_jax, by_torch
+from kernels.arrays import Float32s
+from kernels.cpu.dense import summed_outputs
+from kernels.device import Device
+from kernels.nn.cpu_regression import regression_on
+from kernels.nn.encoding import encode
+from kernels.nn.regression import ROUND, Samples
+from kernels.weights import MlpLayout
+from strategies.mlp.fit import regression_setup
+from strategies.mlp.settings import MlpSettings
+
+_MEMBERS = 5
+
+
+class Case(NamedTuple):
+    name: str
+    windows: tuple[int, int]  # on the CPU, whose time is in proportion to them, and on a GPU
+    rows: int
+    width: int
+    hidden: tuple[int, ...]
+    batch: int
+    steps: int = 1000
+
+
+CASES = (
+    Case("a backtest's trainings", (8, 177), 10_000, 27, (16,), 256),
+    Case("one training", (1, 1), 10_000, 27, (16,), 256),
+    Case("the futures' pooled trainings", (2, 53), 200_000, 19, (16,), 2048),
+    Case("untuned", (2, 33), 33_333, 11, (37, 5), 700, 200),
+    Case("untuned", (2, 33), 20_000, 70, (100,), 99, 200),
+    Case("untuned", (1, 7), 20_000, 90, (200, 130), 500, 100),
+)
+
+
+def samples_of(windows: int, rows: int, width: int) -> Samples:
+    """Plant a rule in noise. Each member of a window validates on a fifth of its rows."""
+    rng, members = np.random.default_rng(0), np.arange(windows * _MEMBERS)
+    inputs = rng.standard_normal((windows * rows, width), np.float32)
+    targets = 0.3 * inputs[:, :2] * np.sign(inputs[:, 2:4]) + rng.standard_normal((len(inputs), 2), np.float32)
+    fold, scaling = rows // _MEMBERS, np.tile(np.float32([[0.1], [0.9]]), (len(members), 1, width))
+    choices = [np.roll(np.arange(rows, dtype=np.uint32), m % _MEMBERS * fold) + m // _MEMBERS * rows for m in members]
+    counts = np.tile([rows - fold, fold, 0], (len(members), 1))
+    return Samples(inputs, targets, np.uint32(choices), counts, scaling, members.astype(np.uint64))
+
+
+def compare(device: Device, case: Case) -> None:
+    """Fit without early stops, so that all do the same work. Ours alone includes its set-up on the host."""
+    windows, layout = case.windows[device.name == "cuda"], MlpLayout((2 * case.width, *case.hidden, 2))
+    samples, members = samples_of(windows, case.rows, case.width), windows * _MEMBERS
+    keys = {"batch": case.batch, "steps": case.steps, "patience": case.steps}
+    setup = regression_setup(MlpSettings.model_validate({"fit": keys}), 1)._replace(layouts=(layout,))
+    seconds, [ours] = timed(lambda: regression_on(device, samples, setup).fit(), 5)
+    [early] = regression_on(device, samples, setup._replace(steps=ROUND)).fit()
+    inputs = encode(samples.inputs[: case.rows], *samples.scaling[0], True)
+
+    def forecasts(weights: Float32s) -> Float32s:
+        return summed_outputs(layout, weights, inputs) / members
+
+    def loss(weights: Float32s) -> float:
+        return float(np.mean((forecasts(weights) - samples.targets[: case.rows]) ** 2))
+
+    def packed(found: list[list[Float32s]]) -> Float32s:
+        theirs = np.zeros_like(ours)
+        for index, layers in enumerate(zip(*found, strict=True)):
+            for weights, layer in zip(theirs, np.concatenate(layers), strict=True):
+                layout.layers(weights)[index][:] = layer
+        return theirs
+
+    def groups(size: int) -> list[tuple[Data, list[Float32s]]]:
+        initial = [layout.layers(layout.initial(np.random.default_rng(seed))) for seed in samples.seeds]
+        parts = (slice(first, first + size) for first in range(0, members, size))
+        return [
+            (Data.of(samples, own, case.batch), list(map(np.array, zip(*initial[own], strict=True)))) for own in parts
+        ]
+
+    shape = "-".join(map(str, layout.sizes))
+    print(f"  {case.name}, {members} × {shape} × {case.batch:,} × {case.steps:,}: habibot {seconds:.3f} s", end="")
+    sizes = {members} if device.name == "cuda" else {members, _MEMBERS}  # a CPU may prefer what stays in its cache
+    for name, peer in (("JAX", by_jax), ("PyTorch", partial(by_torch, where=device.name))):
+        fitters = [peer(setup.adam_settings[0], groups(size)) for size in sizes]
+        # Adam magnifies differences of rounding, so the forecasts are compared early, and the losses at the end.
+        error = agree(forecasts(early), forecasts(packed(fitters[0](ROUND))), 0.05, name)
+        other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
+        agree(loss(ours), loss(packed(found)), 0.002, name)
+        print(f"; {name} {other:.3f} s, {other / seconds:.1f}×, within {error:.0e}", end="", flush=True)
+    print()
+
+
+def run(device: Device, _: Path | None) -> None:
+    for case in CASES:
+        compare(device, case)
