@@ -16,7 +16,7 @@ from kernels.cpu.threads import as_one_launch, parallel_range
 from kernels.jit import cpu_kernel, device_function, specialised
 from kernels.matrix import Matrix, place, unchanged
 
-LARGE = 128  # in each direction
+_LARGE = 128  # in each direction
 _TILE = 8  # rows whose sums are in flight together
 DEPTH, _BLOCK = 256, 256  # terms and rows in one pass, which stays in cache
 _SLAB = 2**24  # multiply-adds in one call of BLAS, about a third of a millisecond
@@ -31,7 +31,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def matmul(a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object) -> None:
-    (_by_blas if min(a.rows, a.columns, b.columns) >= LARGE else _in_tiles)(a, b, out)
+    (_by_blas if min(a.rows, a.columns, b.columns) >= _LARGE else _in_tiles)(a, b, out)
     if epilogue is not unchanged:
         parallel_range(
             _epilogue_loop(epilogue), len(out.data) * out.rows, out.columns / 8, out.rows, out.columns, (out, args)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import float32, uintp
 
 from kernels.arrays import Float32s, Floats, Integers
-from kernels.cpu.gemm import DEPTH, LARGE
+from kernels.cpu.gemm import DEPTH
 from kernels.cpu.loops import loop_over
 from kernels.cpu.simd import REGISTER, aligned, load_masked, multiply_add, opaque, prefetch, store_masked
 from kernels.cpu.threads import parallel_range
@@ -34,6 +34,7 @@ from kernels.weights import MlpLayout
 
 _ROWS, _TILE, _LINE = 32, 8, 16  # rows that pass together, rows whose sums are in flight, and values in a cache line
 _OUTPUTS = 2
+_WIDEST = 512  # of a layer's narrower side; beyond it the weights outgrow the cache, and BLAS is quicker
 
 
 class _Layer(NamedTuple):
@@ -313,8 +314,8 @@ class CpuRegression(Members):
 
 
 def regression_on(device: Device, samples: Samples, setup: RegressionSetup) -> Regression | CpuRegression:
-    """Choose the quicker way to fit. Large layers belong to BLAS."""
+    """Choose the quicker way to fit."""
     sizes = setup.layouts[0].sizes
     suits = len(setup.layouts) == 1 and len(sizes) > 2 and sizes[-1] == _OUTPUTS
-    is_small = suits and max(map(min, pairwise(sizes))) < LARGE
+    is_small = suits and max(map(min, pairwise(sizes))) <= _WIDEST
     return (CpuRegression if device.name == "cpu" and is_small else Regression)(device, samples, setup)
