@@ -1,4 +1,4 @@
-"""10,000 seeded runs of the order manager against lost replies, partial fills, delays, rejections and crashes."""
+"""10,000 seeded runs of a basket's orders against lost replies, partial fills, delays, shut markets and crashes."""
 
 import asyncio
 from collections import Counter
@@ -25,5 +25,5 @@ def one(seed: int) -> Counter[str]:
 def run(device: Device, file: Path | None) -> None:
     with ProcessPoolExecutor() as pool:
         tally = sum(pool.map(one, range(RUNS), chunksize=100), Counter[str]())
-    print(f"  {RUNS:,} runs with no doubled order, no limit passed, and books equal to the venue's")
+    print(f"  {RUNS:,} runs with no doubled order, no limit passed, no stop missing, and books equal to the venue's")
     print("  " + ", ".join(f"{kind} {count:,}" for kind, count in sorted(tally.items())))

@@ -45,6 +45,10 @@ class BrokerConfig(StateDirConfig):
     """The venue, for real orders and for bars."""
 
 
+class RiskConfig(StateDirConfig):
+    risk: AccountRiskSettings = Field(default_factory=AccountRiskSettings)
+
+
 class Config(BrokerConfig):
     model_config = ConfigDict(extra="forbid")
 

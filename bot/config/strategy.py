@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 
 from bot.config.connections import ClusterSettings
 from bot.config.jumps import Rulings
-from bot.config.risk import RiskSettings
+from bot.config.risk import AccountRiskSettings, RiskSettings
 from bot.config.values import LocalPath, Name
 from strategies.market.conversion import RateSource
 from strategies.market.settings import MarketSettings, Symbol
@@ -148,6 +148,7 @@ class StrategySettings(MarketSettings):
     """The zone of times in bar files that name none."""
     file: FileSettings = Field(default_factory=FileSettings)
     _members: tuple[MarketSettings, ...] = PrivateAttr(())
+    _overall: AccountRiskSettings | None = PrivateAttr(None)
     _rates: Mapping[str, RateSource] = PrivateAttr({})
 
     @property
@@ -183,6 +184,16 @@ class StrategySettings(MarketSettings):
     def with_rates(self, rates: Mapping[str, RateSource]) -> Self:
         copy = self.model_copy()
         copy._rates = rates
+        return copy
+
+    @property
+    def overall(self) -> AccountRiskSettings | None:
+        """The top-level `risk` of the config that a backtest took it from."""
+        return self._overall
+
+    def with_overall(self, overall: AccountRiskSettings | None) -> Self:
+        copy = self.model_copy()
+        copy._overall = overall
         return copy
 
     @property

@@ -16,6 +16,7 @@ class Goal(Stored):
     bar: int | None = None  # of the decision
     virtual: float = 0  # its lots
     units: Decimal = ZERO
+    reason: str = "signal"  # of the exits toward it
     wanted: float = 0  # the unsigned units before the limits on all symbols
     unit_value: float = 0  # at the price bound
     units_per_virtual_lot: float = 0
@@ -34,14 +35,14 @@ class Goal(Stored):
 
     def take(self, target: TargetPosition, units: Decimal, adds: bool, lapses: float) -> None:
         self.bar, self.virtual, self.units, self.adds = target.bar, target.lots, units, adds
-        self.waits, self.lapses, self.has_opened = self.waits and adds, lapses, False
+        self.reason, self.waits, self.lapses, self.has_opened = "signal", self.waits and adds, lapses, False
 
-    def be_flat(self, target: TargetPosition | None) -> None:
+    def be_flat(self, target: TargetPosition | None, reason: str) -> None:
         """Hold nothing until the next decision."""
         if target and target.bar and not self.follows(target):
             self.bar, self.virtual = target.bar, target.lots
-        if self.units or self.wanted or self.units_per_virtual_lot or self.adds or self.waits:
-            self.units, self.adds, self.waits = ZERO, False, False
+        if self.reason != reason or self.units or self.wanted or self.units_per_virtual_lot or self.adds:
+            self.reason, self.units, self.adds, self.waits = reason, ZERO, False, False
             self.wanted = self.unit_value = self.units_per_virtual_lot = 0
 
     def note_ratio(self, units_per_virtual_lot: float) -> None:

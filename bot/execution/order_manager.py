@@ -101,6 +101,8 @@ class OrderManager:
         self._stops.on_fill(fill, units_before)
         if fill.units and (fill.reason == "no_stop" or (fill.reason in ("stop", "take") and not fill.order)):
             self._goal.note_stop(-1 if fill.units > 0 else 1, fill.time)
+        elif fill.reason == "adjustment" and not fill.order:  # a position that has vanished may have been stopped
+            self._goal.note_stop(0 if self._position.units else 1 if units_before > 0 else -1, fill.time)
         self._shortfall.add(fill.profit - fill.fee, abs(float(self._position.units)) * self._position.conversion)
         if units_before and not self._position.units:
             self._shortfall.close(fill.reason)
@@ -120,7 +122,9 @@ class OrderManager:
             self.tracker.skip_entry(block.text)
         self._exit_reason = reason = _BLOCKS[block.code] if block else self._own_exit_reason(target, rules)
         if reason:
-            goal.be_flat(target)
+            goal.be_flat(target, reason)
+        if reason == "end" and self.state.blocks.lock and not self.state.is_open:
+            self.state.blocks.resume()  # the settlement of a delisting leaves nothing to check
         if reason or not (target and rules):
             self.decision = None
             return None
@@ -172,7 +176,7 @@ class OrderManager:
         units = -clamp_toward_zero(excess, spec.max_quantity.copy_sign(excess))
         if not self.tracker.may_exit(units, excess == held, tradeable := self._is_tradeable(reading.valid_quote), now):
             return None
-        reason = self._exit_reason or "signal"
+        reason = self._goal.reason
         bar = target.bar if target and target.fresh and reason == "signal" else None
         request = self.tracker.new_request(units, now)._replace(reduce_only=True)
         order = TrackedOrder(request=request, reason=reason, bar=bar, quoted=_price(reading.valid_quote, units))

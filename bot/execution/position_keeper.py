@@ -1,5 +1,6 @@
 """Books the venue's deals into the real position, and infers the fills that its history has not shown yet."""
 
+import math
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ from bot.execution.state import ExecutionState
 from bot.venues.venue import ZERO, Deal, PositionReport, Quote
 
 _MOST_INFERRED = 20
+_CAUSES = {"liquidation": "a liquidation, or the settlement of a delisting"}
 
 
 class PositionKeeper:
@@ -53,7 +55,7 @@ class PositionKeeper:
         else:
             levels = {"stop": self._state.stops.stop, "take": self._state.stops.take}
             whole = whole._replace(expected=levels.get(deal.cause) or None)
-        new_units = units = self._replace_inferred(whole)
+        new_units = units = self._replace_inferred(whole, order.request.sent if order else -math.inf)
 
         # In a shared position, an entry or a manual trade meets another's units first. Only our entry can add to ours.
         external, is_exit = position.external_units, order is not None and order.request.reduce_only
@@ -76,7 +78,7 @@ class PositionKeeper:
         if order:
             cause = position.external_units != external and "our order met a trade that is not ours, and reduced it"
         elif (units and reason in ("manual", "liquidation")) or others_added:
-            cause = f"a deal that we did not order changed the position ({deal.cause})"
+            cause = f"a deal that we did not order changed the position ({_CAUSES.get(deal.cause, deal.cause)})"
         else:
             cause = ours and "an order of ours is missing from the journal, as after a restore"
         if cause:
@@ -104,11 +106,11 @@ class PositionKeeper:
             position.external_units += theirs
             self._remember(InferredFill(units=theirs, price=0, time=now, external=True))
 
-    def _replace_inferred(self, deal: Fill) -> Decimal:
+    def _replace_inferred(self, deal: Fill, ordered_at: float) -> Decimal:
         """Put a deal in the place of the inferred fills that stood in for it, and return the rest of its units."""
         position, rest = self._position, deal.units
         for place, each in enumerate(position.inferred):
-            matches = each.order == deal.order if each.order else deal.time <= each.time
+            matches = each.order == deal.order if each.order else ordered_at < each.time >= deal.time
             if not (matches and (units := clamp_toward_zero(rest, each.units))):
                 continue
             each.units -= units

@@ -84,9 +84,13 @@ class Decision:
         size = tracking.size_to_hold(exact, kept, self.sizes, self._enters, moved, is_over, rules)
         may_add = target.fresh and may_enter
         units = self.to_units(size)
-        if size == kept or (size > kept and not may_add):
+        if size == kept:
             units = held if kept else ZERO
+        elif not may_add:
+            units = clamp_toward_zero(units, state.position.units + state.orders.may_add)
         is_unfilled = abs(units) > abs(clamp_toward_zero(state.position.units, units))
+        if self._enters and not (rules.tracks or is_unfilled):
+            state.goal.note_ratio(float(units) / target.lots)
         state.goal.take(target, units, may_add and is_unfilled and (self._enters or rules.tracks), self._lapses())
         return self._enters and not size
 

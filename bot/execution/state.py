@@ -40,8 +40,9 @@ class TradingBlocks(Stored):
     trouble: str | None = None  # with this symbol alone, at the last poll
 
     def lock_symbol(self, cause: str, alert: Callable[..., object]) -> None:
-        self.lock = cause
-        alert("the symbol is locked; check the account, then run `habibot resume`", cause=cause)
+        is_new, self.lock = self.lock != cause, cause
+        if is_new:
+            alert("the symbol is locked; check the account, then run `habibot resume`", cause=cause)
 
     def resume(self) -> None:
         self.lock = None

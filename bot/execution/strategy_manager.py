@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -92,6 +93,18 @@ class StrategyManager:
         """Work out what each of these symbols wants by itself."""
         assert self.snapshot is not None
         profit, equity = self._risk.profits(self.state)[0], self._risk.account.equity
+        for symbol, manager in self.managers.items():  # like the virtual account's, it is as if all were closed
+            if (
+                (target := self.snapshot.target(symbol))
+                and target.market
+                and (position := manager.state.position).units
+            ):
+                profit -= _commission(
+                    manager.state,
+                    position.units,
+                    position.quotes[-1].bid if position.quotes else position.price,
+                    target.market,
+                )
         for manager, decision in decisions:
             # Profit in another currency than the capital's says nothing of how that has grown.
             own = profit if self.state.currency == decision.terms.currency else 0
@@ -164,5 +177,11 @@ class StrategyManager:
 
 def _gap(state: ExecutionState, fill: Fill, market: "Market") -> float:
     """Return what a fill cost beyond the virtual one: by its price, and by its commission."""
-    rates, size = market.rates, abs(float(fill.units)) * state.position.conversion
-    return fill.fee + size * ((fill.slippage or 0) - rates.commission * fill.price - rates.fixed_commission)
+    slippage = (fill.slippage or 0) * abs(float(fill.units)) * state.position.conversion
+    return slippage + fill.fee - _commission(state, fill.units, fill.price, market)
+
+
+def _commission(state: ExecutionState, units: Decimal, price: float, market: "Market") -> float:
+    """Return what the virtual account would pay for a fill."""
+    rates = market.rates
+    return abs(float(units)) * state.position.conversion * (rates.commission * price + rates.fixed_commission)

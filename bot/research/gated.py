@@ -8,7 +8,7 @@ import numpy as np
 from bot.config.strategy import StrategySettings
 from bot.engine.snapshot import ATR_PERIOD
 from bot.execution.blackouts import last_through
-from bot.execution.rules import rules_of
+from bot.execution.rules import overall_limits, rules_of
 from bot.research.symbol_result import SymbolResult, chunks
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.fills import Rates
@@ -29,6 +29,7 @@ class GatedAccount(NamedTuple):
 
 def follow(strategy: StrategySettings, times: Integers, symbols: Sequence[SymbolResult], gate: Bools) -> GatedAccount:
     """Follow the symbols' targets on the steps at which the gate is open."""
+    strategy, names = _under_the_overall_limits(strategy)
     profit, lots = np.zeros(len(times)), [np.zeros(len(symbol.bars)) for symbol in symbols]
     traded = [(symbol, symbol.market, own) for symbol, own in zip(symbols, lots, strict=True) if symbol.market]
     if not (gate.any() and traded):
@@ -51,8 +52,16 @@ def follow(strategy: StrategySettings, times: Integers, symbols: Sequence[Symbol
         for (_, _, own), span, place in zip(traded, spans, places, strict=True):
             own[span] = held[place]
     halt = state.bounds[DRAWDOWN]
-    bound = {name: _described(each) for name, each in zip(LIMITS, state.bounds, strict=True) if each["times"]}
+    bound = {name: _described(each) for name, each in zip(names, state.bounds, strict=True) if each["times"]}
     return GatedAccount(profit, lots, bound, int(halt["first"]) if halt["times"] else None)
+
+
+def _under_the_overall_limits(strategy: StrategySettings) -> tuple[StrategySettings, list[str]]:
+    """Give a strategy the tighter of its own and the overall limits, and name each limit by the one that holds."""
+    overall = overall_limits(strategy.overall, [strategy]) if strategy.overall else ()
+    tighter = {key: value for key, value in overall if value < getattr(strategy.risk, key)}
+    names = [f"the overall {name}" if name.removeprefix("risk.") in tighter else name for name in LIMITS]
+    return strategy.model_copy(update={"risk": strategy.risk.model_copy(update=tighter)}), names
 
 
 def _described(bound: np.void) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from bot.config.load import nested, parse_assignments, preset, strategy_keys, validated, with_model
+from bot.config.load import load_part, nested, parse_assignments, preset, strategy_keys, validated, with_model
+from bot.config.risk import AccountRiskSettings
+from bot.config.schema import RiskConfig
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
@@ -53,6 +55,11 @@ class StrategyArgs:
         if isinstance(symbols := typed.get("symbols"), str):  # brackets need quotes in a shell
             typed["symbols"] = symbols.split(",")
         return typed
+
+    @cached_property
+    def overall(self) -> AccountRiskSettings | None:
+        """The config's limits over all strategies."""
+        return load_part(RiskConfig, self.config).risk if self.config else None
 
     @cached_property
     def _typed_keys(self) -> dict[str, Any]:
@@ -133,6 +140,7 @@ def resolve_data(
     notes = [note for note, applies in told.items() if applies]
     return replace(
         data,
+        strategy=data.strategy.with_overall(args.overall),
         paths=[*data.paths, *filter(None, [table])],
         assumed={**data.assumed, **({"instruments": str(table)} if table else {})},
         notes=list(map(printable, [*notes, *data.notes])),

@@ -70,7 +70,7 @@ def _build(settings: PolicySettings) -> None:
 
 def _load_kernels() -> None:
     """Have numba set itself up, which it does at the first call of any kernel."""
-    atr(*np.ones((3, 2)), 1)
+    atr(np.ones(2), np.ones(2), np.ones(2), 1)
 
 
 def _decide(questions: Sequence[Question]) -> list[Decision]:

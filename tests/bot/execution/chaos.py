@@ -217,11 +217,11 @@ async def run(seed):
     venue.calm, venue.refuses_stops, venue.drops_stops = True, False, False
     for market in venue.markets.values():
         market.is_shut = market.is_delisted
-    for seconds in (121, 121, *[35] * 4):
+    for seconds in (121, 121, *[50] * 5):
         await venue.step(seconds)
+    _check_the_books(venue)
     await _settle_on_a_last_target(venue)
-    for symbol, manager in venue.harness.managers.items():
-        _check_the_books(venue, manager.state, venue.markets[symbol])
+    _check_the_books(venue)
     venue.tally["orders"] = len(venue.sent)
     return venue.tally
 
@@ -249,7 +249,12 @@ async def _settle_on_a_last_target(venue):
             assert abs(float(script.market.ours / LOT) - script.target.lots) <= _SLACK, "the target was not reached"
 
 
-def _check_the_books(venue, state, market):
+def _check_the_books(venue):
+    for symbol, manager in venue.harness.managers.items():
+        _check_symbol(venue, manager.state, venue.markets[symbol])
+
+
+def _check_symbol(venue, state, market):
     position = state.position
     assert not state.orders.under_way
     assert not state.orders.latest or venue.harness.ledger.order(state.orders.latest.request.id) == state.orders.latest

@@ -1,15 +1,19 @@
 """The gated account, on bars few enough to work out by hand, and against the virtual one."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.config.risk import Blackouts
+from bot.config.risk import AccountRiskSettings, Blackouts
 from bot.execution.blackouts import last_through, seconds_left
+from bot.files.folder import list_files
 from bot.research import symbol_result
 from bot.research.backtest import backtest
 from bot.research.gated import follow
+from bot.research.resolve import StrategyArgs, resolve_data
 from bot.research.symbol_result import SymbolResult
 from kernels.records import TARGET
 from strategies.market.bars import BAR
@@ -17,8 +21,8 @@ from strategies.market.market import Market
 from strategies.portfolio.account import simulate
 from strategies.portfolio.account_state import AccountState
 from strategies.settings import DAY, merged
-from tests.baskets import basket, mixed
-from tests.helpers import ALWAYS, at
+from tests.baskets import basket, daily, mixed
+from tests.helpers import ALWAYS, at, write_bars
 
 LEAD = 60  # quiet bars at 100, whose true range is 1: a long entry's price bound is 101
 FREE = dict.fromkeys(("spread", "commission", "swap_long", "swap_short"), 0)
@@ -37,7 +41,7 @@ def account_of(strategy, panel, targets, gate):
     return follow(strategy, panel.times, symbols, gate), symbols
 
 
-def by_hand(wanted, closes=None, gate=None, stop=0, start="2024-04-09T01:00", hours=1, late=(), **keys):
+def by_hand(wanted, closes=None, gate=None, stop=0, start="2024-04-09T01:00", hours=1, late=(), overall=None, **keys):
     """Follow each symbol's lots, decided at these closes. Returns the lots held after each, and the account."""
     wanted, bars, targets = wanted if isinstance(wanted, dict) else {"A": wanted}, {}, {}
     for name, lots in wanted.items():
@@ -51,6 +55,7 @@ def by_hand(wanted, closes=None, gate=None, stop=0, start="2024-04-09T01:00", ho
         bars[name] = own
     usual = {"timeframe": f"{hours}h", "lots": 1, "account": {"capital": 10_000}, "instrument": {"lot_step": 1}}
     strategy, panel = basket(bars, **merged(usual | {"costs": FREE}, keys))
+    strategy = strategy.with_overall(overall and AccountRiskSettings.model_validate(overall))
     is_open = np.array([0] * LEAD + [*gate, gate[-1]] if gate else [1] * len(panel), bool)
     account, _ = account_of(strategy, panel, targets, is_open)
     held = [own[LEAD + 1 :].tolist() for own in account.lots]
@@ -73,6 +78,30 @@ def test_an_entry_is_cut_to_the_tightest_limit_and_a_reduction_follows_in_propor
     bound = account.limits[f"risk.{limit}"]
     assert (bound["times"], bound["first"][:13]) == (1, "2024-04-09T01")
     assert (bound["peak"], bound["mean_cut"]) == pytest.approx((peak, 1 - lots / 500), abs=0.002)
+
+
+def test_the_overall_limits_bind_too_and_their_defaults_leave_a_portfolio_its_own():
+    held, account = by_hand([500, KEEP], overall={"max_exposure": 0.5})
+    assert (held, list(account.limits)) == ([49, 49], ["the overall risk.max_exposure"])
+    keys = {"overall": {"max_entries": 9}, "risk": {"max_exposure": 10.1}}
+    assert by_hand([900], **keys)[0] == [495]  # five times 10,000, at the bound of 101
+    assert by_hand({"A": [450], "B": [450]}, **keys)[0] == [[450], [450]]
+
+
+def test_a_backtest_takes_the_overall_limits_from_its_config(tmp_path):
+    write_bars(tmp_path / "A.csv", daily(0, 400))
+    keys = {"symbol": "A", "timeframe": "1d", "policy": "trend", "gate": "off"}
+    (config := tmp_path / "c.yaml").write_text(json.dumps({"risk": {"max_exposure": 0.1}, "strategies": {"a": keys}}))
+    data = resolve_data(list_files([tmp_path / "A.csv"]), StrategyArgs(config))
+    assert "the overall risk.max_exposure" in backtest(data.strategy, data.panel(), None).gated.limits
+
+
+def test_a_sized_position_has_a_stop_that_follows_the_closes_both_ways_and_stays_out_after_it():
+    keys = {"lots": None, "sizing": {}, "policy": {"kind": "trend", "stop_atr": 4}}
+    sinking = [100, 98, 96, 94, 92, 90]  # ten true ranges in all
+    assert by_hand([10, *[KEEP] * 5], sinking, **keys)[0] == [10] * 6
+    held, account = by_hand([10, KEEP, KEEP, 12, 0, 10], [100, 100, 90, 90, 90, 90], **keys)
+    assert (held, account.profit[-1]) == ([10, 0, 0, 0, 0, 10], pytest.approx(-40))
 
 
 def test_per_trade_sizes_by_the_stop():

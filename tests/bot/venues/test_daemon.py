@@ -1,6 +1,7 @@
 """The daemon trades a basket of daily bars on each venue's stand-in, and its fills are the gated account's."""
 
-from itertools import groupby
+import asyncio
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from bot.research.backtest import backtest
 from bot.research.gated import follow
 from bot.store.journal import Journal
+from bot.venues.oanda.api import RateLimiter
 from strategies.market.bars import BAR, with_columns
 from strategies.portfolio.panel import Panel
 from strategies.settings import DAY
@@ -18,7 +20,7 @@ from tests.bot.venues.fakes import on_clock
 from tests.clocks import ManualClock
 from tests.helpers import at, write_bars
 
-HOUR, HISTORY, DAYS = 3600, 300, 9
+HOUR, HISTORY, DAYS = 3600, 300, 8
 WEDNESDAY = at("2024-04-10")
 FRIDAY_CLOSE, SUNDAY_OPEN = at("2024-04-12T21:00"), at("2024-04-14T21:00")
 ROLLOVER = 21 * HOUR  # 17:00 in New York
@@ -30,15 +32,15 @@ class Venue(NamedTuple):
     offset: int  # of its days from UTC's
     weekdays: tuple  # on which a bar opens, by its own clock
     digits: int
-    lot_step: float
+    lot_step: float  # coarse enough that the stand-in's own swaps round no compounded size another way
     commission: float
 
 
 VENUES = {
     "oanda-netting": Venue(0, (0, 1, 2, 3, 4, 6), 5, 0.01, 0.00005),  # Friday's bar closes in the weekend
-    "mt5-hedging": Venue(-3 * HOUR, (0, 1, 2, 3, 4), 5, 0.01, 0.00003),  # each closes in the rollover
-    "bybit": Venue(0, tuple(range(7)), 1, 0.01, 0.0005),
-    "okx": Venue(0, tuple(range(7)), 1, 0.01, 0.0005),
+    "mt5-hedging": Venue(-3 * HOUR, (0, 1, 2, 3, 4), 5, 0.02, 0.00003),  # each closes in the rollover
+    "bybit": Venue(0, tuple(range(7)), 1, 0.1, 0.0005),
+    "okx": Venue(0, tuple(range(7)), 1, 0.1, 0.0005),
 }
 
 
@@ -49,7 +51,7 @@ def invented(place, market, venue):
     days = days[days.searchsorted(WEDNESDAY) - HISTORY :][: HISTORY + DAYS]
     rng = np.random.default_rng(place)
     moves = rng.normal([6e-4, -1e-4, -8e-4][place], 0.004, len(days))
-    moves[HISTORY:] = np.roll([6, 9, -7, -9, -9, 4, -8, 7, 9], 3 * place) / 1000
+    moves[HISTORY:] = np.roll([12, 12, -18, -20, -5, 14, 18, -3], -place) / 1000
     bars, closes = np.zeros(len(days), BAR), np.exp(moves.cumsum())
     bars["time"], bars["volume"] = days + venue.offset, 10
     bars["close"] = (closes / closes[HISTORY - 1] * market.bid).round(venue.digits)
@@ -67,7 +69,7 @@ class Week:
     def __init__(self, stage, venue, daemon):
         self.daemon, self.has_weekend = daemon, len(venue.weekdays) < 7
         self.markets = {symbol: stage.on(symbol) for symbol in stage.symbols[:3]}
-        self.bars = {symbol: invented(at, each, venue) for at, (symbol, each) in enumerate(self.markets.items())}
+        self.bars = {symbol: invented(n, each, venue) for n, (symbol, each) in enumerate(self.markets.items())}
         self.times, self.held = self.bars[stage.symbol]["time"], {symbol: [] for symbol in self.markets}
 
     @property
@@ -78,7 +80,7 @@ class Week:
         for symbol, market in self.markets.items():
             market.move(self.bars[symbol][price][bar])
 
-    async def close(self, bar, delisting=None):
+    async def close(self, bar):
         daemon, close = self.daemon, int(self.times[bar]) + DAY
         is_friday = self.has_weekend and self.times[bar] < FRIDAY_CLOSE <= close
         end = FRIDAY_CLOSE if is_friday else close
@@ -92,10 +94,8 @@ class Week:
             market.add_bars(DAY, self.bars[symbol][bar : bar + 1])
             if is_friday:
                 market.shut()
-        if delisting:
-            daemon.clock.advance_to(close)
-            self.markets.pop(delisting).delist()
         self.before, runner = self.sizes, daemon.runners["basket"]
+        await daemon.settle(close + 30)  # some venues take a bar for finished only after a silence
         for moment in range(close + 70, close + 200, 10):  # a step waits a while for a delisted symbol
             await daemon.settle(moment)
             await daemon.until(lambda: all(runner.feed.intakes[each].time == close - DAY for each in self.markets))
@@ -126,76 +126,83 @@ class Week:
 
 
 def gated_fills(strategy, panel, start):
-    """Each symbol's units at each fresh bar's close, and its fills as bar, units and price."""
+    """Each symbol's units at each fresh bar's close, and its fills as bar and units."""
     result = backtest(strategy, panel, None)
     account, held, fills = follow(strategy, result.times, result.symbols, result.times >= start), {}, {}
     for symbol, lots in zip(result.symbols, account.lots, strict=True):
         fresh = symbol.bars["time"] >= start
         held[symbol.name] = units = (lots[fresh] * symbol.market.terms.contract.contract_size).round(8).tolist()
         changes = zip(symbol.bars[fresh], np.diff(units, prepend=0).round(8), strict=True)
-        fills[symbol.name] = [(bar["time"], change, bar["open"]) for bar, change in changes if change]
+        fills[symbol.name] = [(bar["time"], change) for bar, change in changes if change]
     return held, fills, account
 
 
 @pytest.fixture(params=VENUES)
-def staged(request):
+def staged(request, monkeypatch):
+    monkeypatch.setattr(RateLimiter, "wait", lambda _: asyncio.sleep(0))  # it counts real seconds
     clock = ManualClock(WEDNESDAY + VENUES[request.param].offset + 2 * HOUR)
     with on_clock(clock), STAGES[request.param].stage(request.param, request) as stage:
         yield stage, VENUES[request.param], clock
 
 
+async def trade(week, gone):
+    """Returns the strategy with the venue's terms, each symbol's booked fills, and the profit."""
+    daemon = week.daemon
+    async with daemon.running():
+        await daemon.until(lambda: daemon.runners["basket"].engine.state.last_bar == week.times[HISTORY - 1])
+        await daemon.until(lambda: daemon.execution.is_connected)
+        await daemon.settle(daemon.clock.now() + 60)
+        assert not any(week.sizes.values())  # on old bars
+        for bar in range(HISTORY, HISTORY + 3):
+            if not (is_friday := await week.close(bar)):
+                await week.pass_the_rollover()
+    daemon.clock.advance_to(daemon.clock.now() + 6 * HOUR)  # where there is a weekend, Friday's targets are waiting
+    async with daemon.running():
+        await daemon.until(lambda: daemon.execution.account and len(daemon.execution.account.managers) == 3)
+        if is_friday:
+            await week.reopen(HISTORY + 3)
+        for bar in range(HISTORY + 3, HISTORY + DAYS):
+            await week.close(bar)
+            await week.pass_the_rollover()
+            assert not any(market.uncovered for market in week.markets.values())
+            if bar == HISTORY + 4:
+                assert week.sizes[gone]
+                week.markets.pop(gone).delist()
+        runner, ledger, real = daemon.runners["basket"], daemon.execution.ledger, daemon.real("basket")
+        assert {state.symbol: state.position.units for state in ledger.states} == week.sizes | {gone: 0}
+        assert (runner.engine.state.symbols[gone].ended, real.positions[gone].block) == (True, None)
+        return runner.strategy, {each.symbol: ledger.fills(each) for each in ledger.states}, real.profit
+
+
 async def test_through_a_weekend_rollovers_a_restart_and_a_delisting(staged, tmp_path, alerts):
     stage, venue, clock = staged
-    week = Week(stage, venue, daemon := InProcess(tmp_path, clock, broker=stage.keys))
+    week = Week(stage, venue, InProcess(tmp_path, clock, broker=stage.keys))
     symbols, gone = list(week.markets), stage.symbols[2]
     (tmp_path / "bars").mkdir()
     for symbol, bars in week.bars.items():
         write_bars(tmp_path / "bars" / f"{symbol.replace('/', '_').replace(':', '_')}.csv", bars[:HISTORY])
         week.markets[symbol].add_bars(DAY, bars[HISTORY - 5 : HISTORY])
-    terms = {"instrument": {"lot_step": venue.lot_step}, "costs": {"commission": f"{100 * venue.commission}%"}}
+    swaps = {"swap_long": f"{365 * NIGHT:%}", "swap_short": f"{-365 * NIGHT:%}"} if week.has_weekend else {}
+    terms = {"instrument": {"lot_step": venue.lot_step}, "costs": {"commission": f"{venue.commission:%}", **swaps}}
+    money = {"account": {"capital": 100_000}, "risk": {"max_margin": "50%"}}
     keys = {"symbols": symbols, "timeframe": "1d", "policy": QUICK, "history": "bars", "live": True, "gate": "off"}
-    daemon.configure({"basket": keys | terms | {"account": {"capital": 100_000}}})
-
-    async with daemon.running():
-        await daemon.until(lambda: daemon.runners["basket"].engine.state.last_bar == week.times[HISTORY - 1])
-        await daemon.until(lambda: daemon.execution.is_connected)
-        await daemon.settle(clock.now() + 60)
-        assert stage.orders == 0  # on old bars
-        for bar in range(HISTORY, HISTORY + 3):
-            is_friday = await week.close(bar)
-            await week.pass_the_rollover() if not is_friday else None
-    clock.advance_to(clock.now() + 6 * HOUR)  # with Friday's targets waiting
-    async with daemon.running():
-        await daemon.until(lambda: len(daemon.execution.account.managers if daemon.execution.account else ()) == 3)
-        if is_friday:
-            await week.reopen(HISTORY + 3)
-        for bar in range(HISTORY + 3, HISTORY + DAYS):
-            await week.close(bar, gone if bar == HISTORY + 5 else None)
-            await week.pass_the_rollover()
-            assert all(not market.uncovered for market in week.markets.values())
-        runner, real, ledger = daemon.runners["basket"], daemon.real("basket"), daemon.execution.ledger
-        assert runner.engine.state.symbols[gone].ended
-        booked = {state.symbol: [fill for fill in ledger.fills(state) if fill.units] for state in ledger.states}
-        assert {symbol: float(state.position.units) for symbol, state in zip(booked, ledger.states, strict=True)} == {
-            symbol: float(stage.on(symbol).net) for symbol in symbols
-        }
+    week.daemon.configure({"basket": keys | terms | money})
+    strategy, booked, profit = await trade(week, gone)
 
     with Journal(tmp_path / "state") as journal:
         stored = {symbol: series.bars for symbol, series in journal.last_bars("basket", symbols, 1000).items()}
-    assert [stored[each]["close"].tolist() for each in symbols[:2]] == [week.bars[each]["close"].tolist() for each in symbols[:2]]
-    held, fills, account = gated_fills(runner.strategy, Panel.of(stored, DAY), week.times[HISTORY])
+    held, fills, account = gated_fills(strategy, Panel.of(stored, DAY), week.times[HISTORY])
     assert week.held == held
-    for symbol in symbols:
-        spread = float(week.bars[symbol]["spread"][0])
-        own = [fill for fill in booked[symbol] if fill.reason == "signal" and fill.bar < stored[symbol]["time"][-1]]
-        by_bar = [(bar, list(each)) for bar, each in groupby(own, lambda fill: fill.bar)]
-        assert [
-            (week.times[week.times.searchsorted(bar) + 1], float(sum(fill.units for fill in each))) for bar, each in by_bar
-        ] == [fill[:2] for fill in fills[symbol]]
-        for (_, each), (_, units, price) in zip(by_bar, fills[symbol], strict=True):
-            assert [fill.price for fill in each] == pytest.approx([price + spread * (units > 0)] * len(each), abs=1e-9)
-    moves = [(old, new) for units in held.values() for old, new in zip(units, units[1:], strict=False) if old != new]
-    kinds = {"turn" if old * new < 0 else "add" if abs(new) > abs(old) else "cut" for old, new in moves if old and new}
-    print(held, real.profit, account.profit[-1], account.limits, [f.reason for f in booked[gone]], alerts())
-    assert (kinds, bool(held[gone][-1]), real.positions[gone].lots) == ({"add", "cut", "turn"}, True, 0)
-    assert alerts() == []
+    for symbol, bars in week.bars.items():
+        assert stored[symbol]["close"].tolist() == bars["close"][: HISTORY + (5 if symbol == gone else DAYS)].tolist()
+        decided = [fill for fill in booked[symbol] if fill.bar and fill.bar < stored[symbol]["time"][-1]]
+        by_bar = [(week.times.searchsorted(bar) + 1, list(own)) for bar, own in groupby(decided, lambda fill: fill.bar)]
+        assert [(week.times[bar], float(sum(fill.units for fill in own))) for bar, own in by_bar] == fills[symbol]
+        for bar, own in by_bar:
+            prices = [bars["open"][bar] + bars["spread"][bar] * (fill.units > 0) for fill in own]
+            assert [fill.price for fill in own] == pytest.approx(prices, abs=1e-9)
+    changes = [(old, new) for units in held.values() for old, new in pairwise(units) if old * new > 0 and old != new]
+    assert {abs(new) > abs(old) for old, new in changes} == {True, False}
+    assert any(min(units) < 0 < max(units) for units in held.values())
+    assert profit == pytest.approx(account.profit[-1], rel=0.03)
+    assert [alert.startswith("the symbol is locked") for alert in alerts()] == [True]  # by the settlement
