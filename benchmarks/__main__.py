@@ -33,6 +33,7 @@ SUITES = (
     "replay",
     "kills",
     "orders",
+    "polls",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -101,7 +101,7 @@ def _want(
     before, step = bar["held"], book["lot_step"]
     virtual = before if bar["keep"] else bar["lots"]
     if rules.is_sized:
-        book["stop"] = tracking.stop_distance(bar["atr"], bar["close"], rules)
+        book["stop"] = tracking.stop_distance(bar["atr"], bar["close"], virtual, rules)
     elif not bar["keep"]:
         book["stop"], book["take"] = bar["stop"], bar["take"]
     if book["stopped"] * before <= 0 or book["stopped"] * virtual <= 0:

@@ -11,6 +11,7 @@ from kernels.limits import NO_LIMIT, compounded, is_too_small, size_at_stop
 
 _BAND = 0.1  # of a target: while the virtual position stays, no order closes a smaller gap
 _STOP_BAND = 0.25  # of its distance: a sized position's stop is not moved by less
+_FARTHEST = 0.8  # of the price
 
 
 class Rules(NamedTuple):
@@ -101,9 +102,9 @@ def size_in_room(size: float, kept: float, share: float, room: float, step: floa
     return rounded(kept + min(more, room), step, True)
 
 
-def stop_distance(atr: float, close: float, rules: Rules) -> float:
-    """Return how far a sized position's stop lies from the close. Half the price keeps it above zero."""
-    return min(rules.stop_atr * atr, close / 2)
+def stop_distance(atr: float, close: float, side: float, rules: Rules) -> float:
+    """Return how far a sized position's stop lies from the close. A long's must stay well above zero."""
+    return min(rules.stop_atr * atr, _FARTHEST * close) if side > 0 else rules.stop_atr * atr
 
 
 def recentred(standing: float, level: float, distance: float) -> float:

@@ -48,13 +48,18 @@ class AccountManager:
     def managers(self) -> list[OrderManager]:
         return [manager for strategy in self.strategies.values() for manager in strategy.managers.values()]
 
+    def take_up(self, name: str) -> StrategyManager:
+        """Return a strategy's manager. The ledger must have a symbol of it on this account."""
+        if name not in self.strategies:
+            state = self._ledger.strategy(self.risk.account.id, name)
+            state.note_connected(self._clock.now())
+            self.strategies[name] = StrategyManager(state, self._ledger, self.risk)
+            self.strategies[name].follow(self._snapshots.get(name))
+        return self.strategies[name]
+
     def manage(self, state: ExecutionState, spec: InstrumentSpec) -> OrderManager:
         """Take a symbol into the polls, unless it is in them. No other strategy may have it."""
-        if (strategy := self.strategies.get(state.strategy)) is None:
-            whole = self._ledger.strategy(state.account, state.strategy)
-            whole.note_connected(self._clock.now())
-            strategy = self.strategies[state.strategy] = StrategyManager(whole, self._ledger, self.risk)
-            strategy.follow(self._snapshots.get(state.strategy))
+        strategy = self.take_up(state.strategy)
         if state.symbol not in strategy.managers:
             strategy.managers[state.symbol] = OrderManager(state, spec, self._venue, self._ledger, strategy.outcomes)
         self.wake()
@@ -66,6 +71,8 @@ class AccountManager:
     def release(self, state: ExecutionState) -> None:
         """Take a flat symbol out of the polls."""
         del self.strategies[state.strategy].managers[state.symbol]
+        state.blocks.note_refusal(None)
+        self.error = self.error if self.managers else None  # no poll would clear it
 
     def follow(self, name: str, snapshot: TargetSnapshot | None) -> None:
         """Take a strategy's latest snapshot. None says that it is not live."""

@@ -41,9 +41,9 @@ class Goal(Stored):
         """Hold nothing until the next decision."""
         if target and target.bar and not self.follows(target):
             self.bar, self.virtual = target.bar, target.lots
-        if self.reason != reason or self.units or self.wanted or self.units_per_virtual_lot or self.adds:
+        if self.reason != reason or self.units or self.wanted or self.adds:
             self.reason, self.units, self.adds, self.waits = reason, ZERO, False, False
-            self.wanted = self.unit_value = self.units_per_virtual_lot = 0
+            self.wanted = self.unit_value = 0
 
     def note_ratio(self, units_per_virtual_lot: float) -> None:
         self.units_per_virtual_lot = units_per_virtual_lot

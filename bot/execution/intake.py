@@ -76,5 +76,5 @@ class SymbolIntake:
             state.blocks.note_refusal(None)
             held[spec.name], self._settled[symbol] = (self._name, symbol), terms.contract.contract_size
             account.manage(state, spec)
-        self._ledger.save_strategy(self._ledger.strategy(state.account, self._name))
+        self._ledger.save_strategy(account.take_up(self._name).state)
         self._ledger.save(state)

@@ -177,7 +177,8 @@ class OrderTracker:
         order.finalised = True
         self._outcomes[order.state] += 1
         is_expected = kind == "exit" and self._was_closed  # and no reason for an alert
-        self._failures[kind] = 0 if order.booked else 1 if is_expected else self._failures[kind] + 1
+        is_done = order.booked or (kind == "exit" and not self._state.position.units)
+        self._failures[kind] = 0 if is_done else 1 if is_expected else self._failures[kind] + 1
         unconfirmed = order.state in ("cancelled", "lost")  # venues have reported filled orders as cancelled
         if unconfirmed:
             orders.unconfirmed_until = now + GRACE

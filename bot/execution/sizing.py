@@ -107,6 +107,6 @@ def _protected(context: DecisionContext, side: int, rules: Rules) -> DecisionCon
     """Give a sized position, which has no stop in the virtual account, its protective one."""
     if not rules.is_sized:
         return context
-    distance = tracking.stop_distance(context.atr, context.close, rules)
+    distance = tracking.stop_distance(context.atr, context.close, side, rules)
     stop = distance and context.close - side * distance
     return context._replace(stop=stop, take=0, stop_distance=distance, take_distance=0)

@@ -247,7 +247,7 @@ class SimulatedVenue:
 
 
 @cache
-def _markets(symbols, keys):
+def scripted_markets(symbols, keys):
     """A live strategy of these symbols, and the market of each."""
     keys = json.loads(keys)
     if len(symbols) == 1:
@@ -292,7 +292,7 @@ class ScriptedSymbol:
 
 class ScriptedStrategy:
     def __init__(self, venue, symbols, **keys):
-        self.strategy, markets = _markets(tuple(symbols), json.dumps(keys))
+        self.strategy, markets = scripted_markets(tuple(symbols), json.dumps(keys))
         self.symbols = {symbol: ScriptedSymbol(venue, markets[symbol]) for symbol in symbols}
         self.is_live, self.is_behind, self.may_enter = True, False, True
 

@@ -10,11 +10,13 @@ from unittest.mock import patch
 
 from bot.config.load import load_config
 from bot.execution.account_manager import AccountManager
+from bot.execution.ledger import Ledger, statement
 from bot.execution.view import real_account
 from bot.service.control.commands import CommandHandler
 from bot.service.control.socket import Command
 from bot.service.daemon import Daemon
 from bot.service.health.status import status
+from bot.store.journal import Journal
 from tests.servers import free_port
 
 PATIENCE = 120  # real seconds
@@ -22,12 +24,12 @@ PATIENCE = 120  # real seconds
 
 class InProcess:
     def __init__(self, folder, clock, **sections):
-        self.config, self.clock, self.sections = folder / "habibot.yaml", clock, sections
+        self.config, self.clock = folder / "habibot.yaml", clock
+        self.sections = sections | {"metrics": {"listen": f"127.0.0.1:{free_port()}"}}
         self.polls, self._task, self._handler = 0, None, None
 
     def configure(self, strategies):
-        keys = self.sections | {"metrics": {"listen": f"127.0.0.1:{free_port()}"}, "strategies": strategies}
-        self.config.write_text(json.dumps(keys, default=str))
+        self.config.write_text(json.dumps(self.sections | {"strategies": strategies}, default=str))
 
     @asynccontextmanager
     async def running(self):
@@ -44,7 +46,7 @@ class InProcess:
             open_all(handler)
             self._handler = handler
 
-        daemon = Daemon(load_config(self.config), lambda: load_config(self.config), self.clock)
+        self._daemon = daemon = Daemon(load_config(self.config), lambda: load_config(self.config), self.clock)
         with patch.object(AccountManager, "poll", counted), patch.object(CommandHandler, "open_all", opened):
             self._task = asyncio.create_task(daemon.serve())
             try:
@@ -66,8 +68,18 @@ class InProcess:
     def real(self, name):
         return real_account(self.execution.ledger, name)
 
-    def status(self, name):
-        return status(load_config(self.config))["strategies"][name]
+    def status(self, name=None):
+        report = status(load_config(self.config))
+        return report["strategies"][name] if name else report
+
+    def metric(self, name, **labels):
+        samples = (sample for family in self._daemon._metrics.registry.collect() for sample in family.samples)
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+    def statement(self, name):
+        with Journal(self.config.with_name("state")) as journal:
+            header, *rows = statement(Ledger(journal), name)
+        return [dict(zip(header, row, strict=True)) for row in rows]
 
     def tell(self, action, **options):
         return self._handler.handle(Command(action=action, **options))

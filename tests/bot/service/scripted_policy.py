@@ -12,6 +12,12 @@ class ObedientSettings(PolicySettings):
     features: Features = ("candle",)
     bars: Span = 1
 
+    trained: bool = True
+
+    @property
+    def learns(self):
+        return self.trained
+
     def build(self):
         return Obedient()
 

@@ -3,15 +3,18 @@
 import asyncio
 import math
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
 from bot.config.risk import AccountRiskSettings
 from bot.errors import UserError
 from bot.execution.ledger import Ledger
+from bot.execution.preflight import tradeable_specs
+from bot.service.control import offline
 from bot.service.execution import ExecutionService
 from bot.venues.venue import VenueError
-from tests.bot.execution.simulated import Harness, SimulatedVenue
+from tests.bot.execution.simulated import Harness, ScriptedStrategy, SimulatedVenue
 
 
 class Doubtful(SimulatedVenue):
@@ -36,7 +39,7 @@ async def start(harness):
         service.publish(name, script.snapshot())
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(service.run(harness.venue))
-        for _ in range(100):
+        for _ in range(200):
             await asyncio.sleep(0)
         assert service.is_connected
         running.cancel()
@@ -62,3 +65,49 @@ async def test_with_a_position_open_a_refusal_is_told_once_and_asked_about_until
         [],
         ["nothing opens; exits go on close only"],
     )
+
+
+PAIRS = "EURUSD", "GBPUSD"
+
+
+async def test_a_symbol_that_the_venue_refuses_keeps_no_other_of_its_basket_from_trading(alerts):
+    harness = Harness(Doubtful(), basket=PAIRS)
+    harness.strategy.want(0.1, 0.1)
+
+    async def close_only(symbol):
+        if symbol == "EURUSD":
+            raise UserError("close only")
+
+    harness.venue.require_trading = close_only
+    states = await start(harness)
+    assert (harness.held, states[0].entry_block.text) == ([0, 0.1], "the venue refuses: close only")
+    assert alerts() == ["nothing opens; exits go on close only"]
+
+
+async def test_while_the_daemon_is_down_one_symbol_is_delisted_and_one_removed(alerts):
+    harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
+    await harness.track(0.1, 0.2, 0.3)
+    harness.venue.delist(harness.market)
+    harness.strategies["basket"] = kept = ScriptedStrategy(harness.venue, PAIRS)
+    kept.symbols = {symbol: harness.scripts[symbol] for symbol in PAIRS}
+    states = await start(harness)
+    assert ([state.lots for state in states], harness.held) == ([0, 0.2, 0], [0, 0.2, 0])
+    assert states[0].position.realised == pytest.approx(harness.market.cash)
+    assert ["delisting" in alert for alert in alerts()] == [True]
+
+
+async def test_two_baskets_that_share_a_symbol_are_refused():
+    harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=PAIRS)
+    harness.venue.markets["AUDUSD"].spec = harness.market.spec  # another way of writing it
+    with pytest.raises(UserError, match="basket and AUDUSD would share one position in EURUSD"):
+        await tradeable_specs(harness.venue, {name: each.strategy for name, each in harness.strategies.items()})
+
+
+async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
+    harness = Harness(SimulatedVenue(PAIRS), basket=PAIRS)
+    await harness.track(0.1, -0.2)
+    monkeypatch.setattr(offline, "open_venue", lambda *_: nullcontext(harness.venue))
+    monkeypatch.setattr(offline, "SYSTEM_CLOCK", harness.clock)
+    ledger = Ledger(harness.database)
+    await offline._close(object(), ledger, ledger.flatten("basket"))
+    assert (harness.held, [state.is_open for state in Ledger(harness.database).states]) == ([0, 0], [False, False])

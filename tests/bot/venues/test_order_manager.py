@@ -1,5 +1,6 @@
 """The order manager through each real adapter."""
 
+import json
 import math
 import time
 from decimal import Decimal
@@ -17,7 +18,7 @@ from bot.execution.ledger import Ledger
 from bot.execution.preflight import tradeable_specs
 from bot.execution.test_trade import place_test_trade
 from strategies.market.market import Market
-from tests.bot.execution.simulated import Disk
+from tests.bot.execution.simulated import Disk, scripted_markets
 from tests.helpers import ALWAYS, fast_strategy
 
 
@@ -99,6 +100,16 @@ async def test_a_test_trade_opens_and_closes_the_smallest_position(stage):
     stage.reject_next_order()
     with pytest.raises(UserError, match="nothing was opened"):
         await place_test_trade(broker, "a", strategy)
+
+
+@pytest.mark.parametrize("stage", ["oanda-netting"], indirect=True)
+async def test_a_baskets_test_trade_takes_a_symbol_that_is_flat_and_open(stage):
+    strategy, _ = scripted_markets(tuple(stage.symbols[:3]), json.dumps({"lots": None, "risk": ALWAYS}))
+    held, shut, free = stage.symbols[2], stage.symbols[0], stage.symbols[1]
+    stage.on(held).trade_by_hand(1000)
+    stage.on(shut).shut()
+    said = await place_test_trade(TypeAdapter(BrokerSettings).validate_python(stage.keys), "a", strategy)
+    assert (said.split()[:5], stage.orders, stage.on(free).net) == (["bought", "1", "units", "of", free], 2, 0)
 
 
 @pytest.mark.parametrize("stage", ["bybit"], indirect=True)
