@@ -40,6 +40,5 @@ def run(device: Device, file: Path | None) -> None:
     for count in (1, 50, 500):
         with capture_logs():
             seconds, rows = asyncio.run(idle_poll(count))
-        print(
-            f"  {count} symbols: a snapshot {1000 * snapshot(count):.2f} ms, an idle poll {1000 * seconds:.1f} ms, {rows} rows"
-        )
+        polled = f"an idle poll {1000 * seconds:.1f} ms, and {POLLS} wrote {rows} rows"
+        print(f"  {count} symbols: a snapshot {1000 * snapshot(count):.2f} ms, {polled}")

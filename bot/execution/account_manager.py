@@ -16,7 +16,9 @@ from bot.config.secrets import redacted
 from bot.engine.snapshot import TargetSnapshot
 from bot.errors import UserError
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import Job, OrderManager, Reading
+from bot.execution.order_manager import OrderManager
+from bot.execution.order_tracker import Job
+from bot.execution.pretrade import Reading
 from bot.execution.risk_engine import RiskEngine
 from bot.execution.rules import overall_limits
 from bot.execution.state import ExecutionState

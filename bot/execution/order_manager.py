@@ -6,65 +6,44 @@ Only an exit of the whole position overtakes an order in doubt, and it can only 
 """
 
 from collections import Counter
-from collections.abc import Callable, Coroutine
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
 
 import structlog
 
-from bot.config.risk import RiskSettings
 from bot.config.secrets import redacted
 from bot.engine.snapshot import TargetPosition
 from bot.errors import UserError
-from bot.execution import pretrade
+from bot.execution.entries import Entries
 from bot.execution.ledger import Ledger
-from bot.execution.order_tracker import OrderTracker
+from bot.execution.order_tracker import Job, OrderTracker
 from bot.execution.orders import TrackedOrder
 from bot.execution.position import Fill, clamp_toward_zero
 from bot.execution.position_keeper import PositionKeeper
-from bot.execution.pretrade import Entry, OrderDeniedError, is_valid_quote
+from bot.execution.pretrade import Reading
 from bot.execution.reconciliation import Reconciler
 from bot.execution.sizing import Decision
-from bot.execution.state import FOREIGN, Block, ExecutionState
+from bot.execution.state import Block, ExecutionState
 from bot.execution.stop_manager import StopManager
-from bot.venues.venue import ZERO, History, InstrumentSpec, PositionReport, Quote, Venue, VenueError
-from kernels import limits
+from bot.venues.venue import ZERO, InstrumentSpec, PositionReport, Quote, Venue, VenueError
 from kernels.tracking import Rules, is_entry
 
-Job = Callable[[], Coroutine[None, None, None]]
 _BLOCKS = {"paused": "flatten", "halted": "limit"}  # the reason of the exits
-
-
-class Reading(NamedTuple):
-    """What one poll showed of a symbol."""
-
-    report: PositionReport
-    history: History | None
-    quote: Quote | None
-
-    @property
-    def valid_quote(self) -> Quote | None:
-        return self.quote if self.quote and is_valid_quote(self.quote) else None
 
 
 class OrderManager:
     def __init__(
         self, state: ExecutionState, spec: InstrumentSpec, venue: Venue, ledger: Ledger, outcomes: Counter[str]
     ) -> None:
-        self.state, self._position, self._goal, self.spec, self._ledger = (
-            state,
-            state.position,
-            state.goal,
-            spec,
-            ledger,
-        )
+        self.state, self.spec, self._ledger = state, spec, ledger
+        self._position, self._goal = state.position, state.goal
         self._shortfall = ledger.strategy(state.account, state.strategy).shortfall
         self._log = log = structlog.get_logger(strategy=state.strategy, symbol=state.symbol)
         self.tracker = OrderTracker(state, venue, ledger, outcomes, log)
         self._keeper = PositionKeeper(state, ledger, self._on_fill, log)
         self._reconciler = Reconciler(state, self._keeper, log)
         self._stops = StopManager(state, spec, venue, log)
+        self.entries = Entries(state, spec, self.tracker, self._stops, self._shortfall, log)
         self.target: TargetPosition | None = None  # as of the last poll, like the next two
         self.decision: Decision | None = None
         self._exit_reason: str | None = None  # why to be flat
@@ -182,88 +161,6 @@ class OrderManager:
         order = TrackedOrder(request=request, reason=reason, bar=bar, quoted=_price(reading.valid_quote, units))
         self.tracker.begin_exit(order, tradeable)
         return partial(self.tracker.send, order)
-
-    def entry_due(
-        self, reading: Reading, risk: RiskSettings, blackout: str | None, equity: float, now: float
-    ) -> Entry | None:
-        """Return the entry that closes the gap to the goal, if it may go now. Raises OrderDeniedError to drop it."""
-        goal, decision, position, (report, _, quote) = self._goal, self.decision, self._position, reading
-        if not (goal.adds and decision and goal.follows(decision.target)):
-            return None
-        kept, size = decision.kept(position.units), decision.kept(goal.units)
-        if kept and limits.is_too_small(size - kept, 0.0, decision.sizes.min_lots, 0.0):
-            goal.stop_adding()
-            return None
-        closed = pretrade.closed_market(quote, risk, now)
-        if quote:
-            goal.note_market(closed is not None, quote, decision.close_time, decision.span, now)
-        pretrade.check_decision(decision, risk)
-        if self.tracker.is_busy or report.has_stray_levels or not position.agrees_with(report):
-            return None
-        goal.note_wait(bool(closed := closed or blackout))
-        if reason := closed or self._reason_to_wait(decision, reading, risk, now):
-            self.tracker.note_waiting(reason)
-            return None
-        if self.tracker.seems_closed(quote) or not self.tracker.may_enter(decision.target.bar, now):
-            return None
-        assert quote is not None
-        levels = self._stops.levels_to_add(report, quote, decision.levels) if kept else None
-        if position.units and not levels:  # a turn closes first, and an add needs the stop
-            return None
-        return pretrade.price_entry(decision, (kept, size), levels, self.spec, quote, equity)
-
-    def _reason_to_wait(self, decision: Decision, reading: Reading, risk: RiskSettings, now: float) -> str | None:
-        orders = self.state.orders
-        if block := self.state.entry_block:
-            return block.text
-        if reading.report.opposing_units:
-            return FOREIGN
-        if orders.unconfirmed_until or orders.unconfirmed_units:
-            return f"an order that seems unfilled may yet show a fill: {self.state.latest_news}".removesuffix("; ")
-        if now > self._goal.lapses:
-            return "the next bar is overdue"
-        assert reading.quote is not None
-        return "; ".join(pretrade.failed_checks(decision, reading.quote, risk)) or None
-
-    @property
-    def opens(self) -> bool:
-        """Whether the entry that is due counts toward `max_entries`: it opens a position, and is no second try."""
-        return not self._position.units and self.state.orders.last_entry_bar != self._goal.bar
-
-    def limit_entry(self, entry: Entry) -> Decimal:
-        """Cut the goal to an entry's size, and return the order's units. Raises OrderDeniedError for too few."""
-        assert self.decision is not None
-        goal, sizes, spec = self.decision.to_units(entry.size), self.decision.sizes, self.spec
-        gap = clamp_toward_zero(goal - self._position.units, goal)
-        lot_value = sizes.lot_value * entry.price / self.decision.context.close
-        if limits.is_too_small(self.decision.kept(gap), lot_value, sizes.min_lots, sizes.min_value):
-            what = f"what {entry.cut_by} allows" if entry.cut_by else "its size"
-            raise OrderDeniedError(f"{what} is under the venue's smallest order")
-        if entry.cut_by and goal != self._goal.units:
-            self._log.warning("real entry made smaller", limit=entry.cut_by, lots=entry.size)
-        self._goal.cut_to(goal)
-        return clamp_toward_zero(gap, spec.max_quantity.copy_sign(gap))
-
-    def enter(self, entry: Entry, units: Decimal, now: float) -> Job:
-        """Begin an entry, and return its sending."""
-        decision = self.decision
-        assert decision is not None
-        target, held = decision.target, self._position.units
-        if not decision.rules.tracks:
-            self._goal.note_ratio(float(self._goal.units) / target.lots)
-            if not held:
-                self._shortfall.begin(target.bar if decision.is_new_trade else None)
-        if not held:  # an add may fail, so the levels of a held position are moved on their own
-            self._stops.remember(entry.stop, entry.take, target.bar)
-        request = self.tracker.new_request(units, now)
-        request = request._replace(limit_price=entry.limit_price, stop=entry.stop, take=entry.take)
-        order = TrackedOrder(request=request, reason="signal", bar=target.bar, quoted=entry.price)
-        self.tracker.begin_entry(order, self.opens)
-        return partial(self.tracker.send, order)
-
-    def skip_entry(self, reason: str) -> None:
-        self._goal.stop_adding()
-        self.tracker.skip_entry(reason)
 
     def upkeep_due(self, reading: Reading, may_act: bool, now: float) -> Job | None:
         """Return the calls that are due besides orders: to move the stop, and to look for orders in doubt."""

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from decimal import Decimal
 
 from structlog.typing import FilteringBoundLogger
@@ -16,6 +16,8 @@ from bot.execution.state import ExecutionState
 from bot.venues.venue import ZERO, OrderReport, OrderRequest, Quote, Venue
 from kernels.limits import ENTRY_WINDOW
 
+Job = Callable[[], Coroutine[None, None, None]]
+"""Calls to the venue about one symbol, which run while the polls go on."""
 _LIFE = 10  # seconds in which an order must reach the venue
 _LONGEST_WAIT, _WAIT_WHILE_CLOSED = 60, 900  # between tries of an exit. An entry's also grow to the second
 _FAILURES_BEFORE_ALERT = 3

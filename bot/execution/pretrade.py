@@ -7,12 +7,24 @@ from typing import NamedTuple
 from bot.config.risk import RiskSettings
 from bot.execution.sizing import Decision
 from bot.execution.stop_manager import Levels, clearance
-from bot.venues.venue import InstrumentSpec, Quote
+from bot.venues.venue import History, InstrumentSpec, PositionReport, Quote
 from kernels import limits
 
 
 class OrderDeniedError(Exception):
     """The entry is dropped until the next decision, for this reason."""
+
+
+class Reading(NamedTuple):
+    """What one poll showed of a symbol."""
+
+    report: PositionReport
+    history: History | None
+    quote: Quote | None
+
+    @property
+    def valid_quote(self) -> Quote | None:
+        return self.quote if self.quote and is_valid_quote(self.quote) else None
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,5 @@
 """Keeps a protective stop on the whole position at the venue, and moves it with the decisions."""
 
-from collections.abc import Callable, Coroutine
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from structlog.typing import FilteringBoundLogger
 
 from bot.engine.snapshot import tightest_stop
+from bot.execution.order_tracker import Job
 from bot.execution.position import Fill
 from bot.execution.state import ExecutionState
 from bot.venues.venue import InstrumentSpec, PositionReport, Quote, Venue
@@ -83,7 +83,7 @@ class StopManager:
 
     def change_due(
         self, report: PositionReport, quote: Quote | None, wanted: WantedLevels | None, now: float
-    ) -> Callable[[], Coroutine[None, None, None]] | None:
+    ) -> Job | None:
         """Return the call that brings the venue's levels in line: it moves them, puts them back, or removes them."""
         position, ours = self._position, self._levels
         if not position.agrees_with(report):
@@ -138,7 +138,7 @@ class StopManager:
         else:
             self.remember(*levels, bar)
 
-    def _removal(self, report: PositionReport) -> Callable[[], Coroutine[None, None, None]] | None:
+    def _removal(self, report: PositionReport) -> Job | None:
         """Remove levels that outlived our position, since they could close another's. Another's own levels stay."""
         if standing := {report.stop, report.take} - {None}:
             ours = {self._spec.price(level) for level in (self._levels.stop, self._levels.take) if level}

@@ -12,9 +12,10 @@ import structlog
 from bot.engine.snapshot import TargetSnapshot
 from bot.execution.blackouts import seconds_left
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import Job, OrderManager, Reading
+from bot.execution.order_manager import OrderManager
+from bot.execution.order_tracker import Job
 from bot.execution.position import Fill
-from bot.execution.pretrade import Entry, OrderDeniedError
+from bot.execution.pretrade import Entry, OrderDeniedError, Reading
 from bot.execution.risk_engine import RiskEngine, Usage
 from bot.execution.rules import rules_of
 from bot.execution.sizing import Decision
@@ -121,13 +122,13 @@ class StrategyManager:
         self._scaled_by = limit
         for manager, decision in decisions:
             if decision.settle(scale, is_over, self.snapshot.may_enter):
-                manager.skip_entry("its size is under the venue's smallest order")
+                manager.entries.skip("its size is under the venue's smallest order")
 
     def entries_due(self, readings: Readings, now: float) -> list[tuple[OrderManager, Entry]]:
         """Return the entries that pass their checks."""
         if self.snapshot is None:
             return []
-        risk, due = self.snapshot.strategy.risk, []
+        risk, equity, due = self.snapshot.strategy.risk, self._risk.account.equity, []
 
         @cache
         def blackout(kind: Kind) -> str | None:
@@ -138,10 +139,10 @@ class StrategyManager:
             if manager.state.goal.adds and manager.decision and manager in readings:
                 barred = blackout(manager.decision.terms.contract.kind)
                 try:
-                    if entry := manager.entry_due(readings[manager], risk, barred, self._risk.account.equity, now):
+                    if entry := manager.entries.due(manager.decision, readings[manager], risk, barred, equity, now):
                         due.append((manager, entry))
                 except OrderDeniedError as denial:
-                    manager.skip_entry(str(denial))
+                    manager.entries.skip(str(denial))
         return due
 
     def share_room(self, due: list[tuple[OrderManager, Entry]], now: float) -> Iterator[tuple[OrderManager, Job]]:
@@ -160,19 +161,19 @@ class StrategyManager:
                 size = min(size_in_room(size, entry.kept, share, room.lots(lot), manager.decision.sizes.step), size)
             limited = entry._replace(size=size, cut_by=limit if size < entry.size else entry.cut_by)
             try:
-                if manager.opens and entries_left <= 0:
+                if manager.entries.opens and entries_left <= 0:
                     raise OrderDeniedError(f"{entry_limit} is reached")
-                units = manager.limit_entry(limited)
+                units = manager.entries.limit(manager.decision, limited)
             except OrderDeniedError as denial:
-                manager.skip_entry(str(denial))
+                manager.entries.skip(str(denial))
                 continue
             used = Usage.of(manager.state, float(units), entry.unit_value)
             room = room.less(used)
             if waits_for := at_worst.share_of(Usage().plus(used, 1 - 1e-9))[1]:
                 manager.tracker.note_waiting(f"it waits for the room that exits are making under {waits_for}")
                 continue
-            at_worst, entries_left = at_worst.less(used), entries_left - manager.opens
-            yield manager, manager.enter(limited, units, now)
+            at_worst, entries_left = at_worst.less(used), entries_left - manager.entries.opens
+            yield manager, manager.entries.begin(manager.decision, limited, units, now)
 
 
 def _gap(state: ExecutionState, fill: Fill, market: "Market") -> float:
