@@ -217,7 +217,7 @@ class ForecastSettings(PolicySettings):
     """The settings of a policy that learns from all symbols together and gives forecasts, which are then sized."""
 
     stop_atr: PositiveFloat | None = 10
-    """Where one symbol trades without `sizing`: the stop's distance in ATR(100); `null` for none."""
+    """The stop's distance in ATR(100), or `null`. With `sizing` [only real positions have it](going-live.md#stops)."""
 
     @property
     def gives_forecasts(self) -> bool:

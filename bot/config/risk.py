@@ -92,7 +92,7 @@ class RiskSettings(AccountRiskSettings):
     max_quote_age: Duration = 60
     """No position is opened on a quote older than this."""
     max_shortfall: Share = 0.02
-    """How much worse the last 50 real trades may do than the virtual ones, before trading halts until `resume`."""
+    """How much worse the last 50 real trades or rounds may do than the virtual ones, before a halt until `resume`."""
     blackouts: Blackouts = Field(default_factory=Blackouts)
 
     def for_volatility(self, volatility: float, symbols: int) -> Self:
