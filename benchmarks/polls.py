@@ -1,4 +1,4 @@
-"""The CPU time of a snapshot and of an idle poll, for real accounts of 1 to 500 positions on a simulated venue."""
+"""The CPU time of a snapshot and of an idle poll for 1 to 500 positions, and how long 200 take to open and to turn."""
 
 import asyncio
 import time
@@ -10,6 +10,7 @@ from bot.engine.engine import Engine
 from kernels.device import Device
 from tests.baskets import basket, daily
 from tests.bot.execution.simulated import Harness, SimulatedVenue
+from tests.bot.venues.test_order_manager import open_and_turn
 
 POLLS = 50
 
@@ -42,3 +43,7 @@ def run(device: Device, file: Path | None) -> None:
             seconds, rows = asyncio.run(idle_poll(count))
         polled = f"an idle poll {1000 * seconds:.1f} ms, and {POLLS} wrote {rows} rows"
         print(f"  {count} symbols: a snapshot {1000 * snapshot(count):.2f} ms, {polled}")
+    for exchange in ("bybit", "okx"):
+        with capture_logs():
+            opening, turning = open_and_turn(exchange, 200)
+        print(f"  200 symbols within the rate limits of {exchange}: open in {opening:.0f} s, turn in {turning:.0f} s")

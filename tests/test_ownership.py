@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from bot.engine import state as engine
-from bot.execution import loss_limits, orders, position, state
+from bot.execution import goal, loss_limits, orders, position, state
 from tests.helpers import ROOT
 
 WRITERS = [  # stored classes, and the files that may assign to their fields besides their own
     ((engine.EngineState, engine.Lineage, engine.Gate, engine.TrainingRun), "bot/engine/"),
     ((position.LivePosition, position.InferredFill), "bot/execution/position_keeper.py"),
     ((orders.OrderTracking, orders.TrackedOrder), "bot/execution/order_tracker.py"),
+    ((goal.Goal, state.StrategyState), None),
     ((state.StopLevels,), "bot/execution/stop_manager.py"),
     (
         (state.TradingBlocks, state.ExecutionState, loss_limits.LossLimitState, loss_limits.ImplementationShortfall),

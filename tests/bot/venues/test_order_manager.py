@@ -1,5 +1,6 @@
 """The order manager through each real adapter."""
 
+import asyncio
 import json
 import math
 import time
@@ -17,8 +18,12 @@ from bot.execution.account_manager import AccountManager
 from bot.execution.ledger import Ledger
 from bot.execution.preflight import tradeable_specs
 from bot.execution.test_trade import place_test_trade
+from bot.service.execution import ExecutionService
 from strategies.market.market import Market
-from tests.bot.execution.simulated import Disk, scripted_markets
+from strategies.settings import DAY
+from tests.bot.execution.simulated import WEDNESDAY, Disk, scripted_markets
+from tests.bot.venues.fakes import ccxt_venues
+from tests.clocks import in_virtual_time
 from tests.helpers import ALWAYS, fast_strategy
 
 
@@ -126,3 +131,38 @@ async def test_a_new_journal_does_not_double_the_position_of_a_lost_one(stage):
     for _ in range(2):
         await targets.step(Disk(), 3)
     assert (stage.net, stage.orders) == (stage.units, 1)
+
+
+def open_and_turn(exchange, count):
+    """Returns the seconds that a basket takes for each, on a stand-in that enforces the exchange's rate limits."""
+    seconds = []
+
+    async def main(clock):
+        symbols = tuple(stage.list_symbols(count + 1)[1:])
+        strategy, markets = scripted_markets(symbols, json.dumps({"timeframe": "1d", "risk": {"max_entries": 999}}))
+        service = ExecutionService(ledger := Ledger(Disk()), AccountRiskSettings(), clock)
+        context, held = DecisionContext(3000, 0.5, 0, 0, 300, 0, 30, 0, 5), 0
+        async with stage.connect(ledger.owner) as venue, asyncio.TaskGroup() as tasks:
+            service.publish("a", TargetSnapshot(strategy, None))
+            running = tasks.create_task(service.run(venue))
+            for lots in (0.05, -0.02):
+                bar = int(clock.now()) - DAY
+                target = TargetPosition(bar, lots, held, bar, True, context=lambda: context)
+                targets = {symbol: target._replace(market=market) for symbol, market in markets.items()}
+                service.publish("a", TargetSnapshot(strategy, targets))
+                held, began = lots, clock.now()
+                while any(float(stage.on(symbol).net) != lots for symbol in symbols):
+                    assert clock.now() < began + 2 * count
+                    await clock.sleep(1)
+                seconds.append(clock.now() - began)
+            running.cancel()
+
+    with ccxt_venues.stage(exchange, paced=True) as stage:
+        in_virtual_time(main, WEDNESDAY)
+    assert (stage.throttled, stage.orders) == (0, 3 * count)
+    return seconds
+
+
+@pytest.mark.parametrize("exchange", ["bybit", "okx"])
+def test_a_basket_opens_and_turns_within_the_exchanges_rate_limits(exchange, alerts):
+    assert (max(open_and_turn(exchange, 25)) < 15, alerts()) == (True, [])
