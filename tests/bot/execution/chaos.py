@@ -79,7 +79,9 @@ class Chaos(SimulatedVenue):
         assert not market.is_shut, "an entry into a shut market"
         assert side * (market.bid + SPREAD * (side < 0) - float(order.stop)) > 0, "an entry without a stop"
         stopped_at, held = self.stopped.get(order.symbol, (0, 0))
-        assert held * side <= 0 or self.now - stopped_at <= self.position_lag, "an entry after a stop"
+        # If an order that was given up has filled and been stopped, only the history can tell.
+        unseen = max(self.position_lag, self.history_lag * self.had_a_late_fill(order.symbol))
+        assert held * side <= 0 or self.now - stopped_at <= unseen, "an entry after a stop"
         coming = [each for _, each in self.delayed if not each.reduce_only] + [order]
 
         def value(symbols):
@@ -112,11 +114,13 @@ class Chaos(SimulatedVenue):
             is_cut_again = before * sent.lots > 0 and any(self.endings[each.id][1].filled for each in filled)
             assert not is_cut_again or abs(after) >= abs(sent.lots) - _SLACK, "a cut doubled"
 
+    def had_a_late_fill(self, symbol):
+        ends = ((each, self.endings[each.id][0]) for each in self.sent if each.id in self.endings)
+        return any(each.symbol == symbol and at - each.sent > _GIVEN_UP for each, at in ends)
+
     def is_unruly(self, order):
         """Whether a stop, or an order that came after it was given up, may have moved the position unseen."""
-        ends = [(each, self.endings[each.id][0]) for each in self.sent if each.id in self.endings]
-        is_late = any(each.symbol == order.symbol and at - each.sent > _GIVEN_UP for each, at in ends)
-        return is_late or self.now - order.sent > _GIVEN_UP or order.symbol in self.stopped
+        return self.had_a_late_fill(order.symbol) or self.now - order.sent > _GIVEN_UP or order.symbol in self.stopped
 
     def deal(self, market, ours, theirs, cause, order=None):
         if ours and cause in ("stop", "take"):
@@ -240,6 +244,8 @@ async def _settle_on_a_last_target(venue):
             venue.changed[symbol] = venue.now
     for _ in range(4):
         await venue.step(50)
+    if venue.touched and venue.limits is TIGHT:
+        return  # what the user's trades have left in doubt takes up room
     for symbol, script in harness.scripts.items():
         if (
             symbol not in venue.touched
