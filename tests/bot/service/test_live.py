@@ -286,7 +286,8 @@ async def test_a_strategy_that_a_reload_finds_removed_opens_nothing(live):
         live.set("other", live=False)
         live.tell("reload")
         await live.bars(LONG, KEEP)
-        assert (live.runners["euro"].engine.state.symbols["EURUSD"].account.position.lots, live.stage.orders) == (0.1, 0)
+        virtual = live.runners["euro"].engine.state.symbols["EURUSD"].account
+        assert (virtual.position.lots, live.stage.orders) == (0.1, 0)
 
 
 @pytest.mark.parametrize("live", ["mt5"], indirect=True)
