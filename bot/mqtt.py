@@ -33,8 +33,9 @@ class MqttConnection:
         self, feed: MqttSettings, on_message: Callable[[aiomqtt.Message], None], client_id: str | None = None
     ) -> None:
         self._feed, self._on_message, self._client_id = feed, on_message, client_id
-        self._tls = _tls_context(feed) if feed.tls else None
+        self._tls = tls_context(feed) if feed.tls else None
         self.connected = False
+        self.error: Exception | None = None  # of the last try
 
     def client(self) -> aiomqtt.Client:
         on_message = self._on_message
@@ -63,6 +64,7 @@ class MqttConnection:
 
         def report(error: Exception) -> None:
             _heed_cancellation()  # saying goodbye may fail too
+            self.error = UserError(f"{self._feed.url}: {error}")
             if attempts := throttle.allows("down"):
                 log.warning("no MQTT broker; still trying", url=self._feed.url, cause=str(error), attempts=attempts)
                 throttle.reset("up")
@@ -74,7 +76,7 @@ class MqttConnection:
                     _heed_cancellation()
                     if throttle.allows("up"):
                         log.info("connected to the MQTT broker", url=self._feed.url)
-                    self.connected = True
+                    self.connected, self.error = True, None
                     return await _while_connected(client, work)
             except aiomqtt.MqttError as error:
                 raise _DisconnectedError(error) if self.connected else error from None
@@ -119,7 +121,7 @@ def _heed_cancellation() -> None:
         raise asyncio.CancelledError
 
 
-def _tls_context(feed: MqttSettings) -> ssl.SSLContext:
+def tls_context(feed: MqttSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=feed.ca_file)
         if feed.cert_file:

@@ -2,7 +2,7 @@
 
 from string import ascii_uppercase
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import (
@@ -10,9 +10,10 @@ from grafana_foundation_sdk.models.common import (
     BigValueGraphMode,
     BigValueTextMode,
     LineInterpolation,
+    VizOrientation,
 )
 
-Panel = stat.Panel | timeseries.Panel
+Panel = bargauge.Panel | stat.Panel | timeseries.Panel
 Queries = dict[str, str]  # by legend
 
 SOURCE = model.DataSourceRef("prometheus", "${datasource}")
@@ -20,6 +21,7 @@ SOURCE = model.DataSourceRef("prometheus", "${datasource}")
 CHOSEN = "strategy=~`${strategy:regex}`"
 NAME = "{{strategy}}"
 NO_REAL = "Paper only, or down"
+ONLY_ONE = "Only for a strategy of one symbol"
 GAIN = {None: "red", 0: "text", 0.005: "green"}
 
 
@@ -31,12 +33,16 @@ def filled(panel: Panel, title: str, about: str, queries: Queries, instant: bool
     return panel.title(title).description(about).datasource(SOURCE)
 
 
+def thresholds(colours: dict[float | None, str]) -> dashboard.ThresholdsConfig:
+    steps = [model.Threshold(value, colour) for value, colour in colours.items()]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
+
+
 def tile(title: str, about: str, queries: Queries, colours: dict[float | None, str]) -> stat.Panel:
     """It shows the present only, so that a dead daemon's last figures do not pass for today's."""
-    steps = [model.Threshold(value, colour) for value, colour in colours.items()]
     return (
         filled(stat.Panel(), title, about, queries, instant=True)
-        .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
+        .thresholds(thresholds(colours))
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
         .color_mode(BigValueColorMode.VALUE)
         .graph_mode(BigValueGraphMode.NONE)
@@ -58,6 +64,24 @@ def chart(title: str, about: str, queries: Queries, unit: str = "none") -> times
     )
 
 
+def bars(title: str, about: str, queries: Queries) -> bargauge.Panel:
+    return (
+        filled(bargauge.Panel(), title, about, queries, instant=True)
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        .orientation(VizOrientation.HORIZONTAL)
+        .thresholds(thresholds({None: "red", 0: "green"}))
+        .no_value("None")
+        .decimals(0)
+        .span(12)
+        .height(12)
+    )
+
+
+def largest(query: str) -> str:
+    """The ten that are farthest from 0, with their signs."""
+    return f"(({query}) and topk(10, abs({query})))"
+
+
 def words(*texts: str) -> list[model.ValueMapping]:
     """For the values 0, 1 and so on."""
     return [model.ValueMap({str(value): model.ValueMappingResult(text) for value, text in enumerate(texts)})]
@@ -75,6 +99,8 @@ def glance() -> list[Panel]:
             words("Yes", "No")
         )
 
+    relevance = "habibot_relevance_ratio{@}"
+    lacks = 'habibot_not_trading{account="virtual", reason=~"warming_up|no_model"}'
     alive = {"{{instance}}": 'up{job="habibot"} + habibot_healthy or up{job="habibot"}'}
     return [
         tile("Alive?", "/health names the faults.", alive, {None: "red", 1: "orange", 2: "green"}).mappings(
@@ -94,7 +120,7 @@ def glance() -> list[Panel]:
         tile(
             "Model still relevant?",
             "The least of age, drift and results. A strategy without a model shows 0.",
-            {NAME: "habibot_relevance_ratio{@} and habibot_model_age_seconds or 0 * habibot_relevance_ratio{@}"},
+            {NAME: f"{relevance} unless ignoring (account, reason) {lacks} or 0 * {relevance}"},
             {None: "red", 0.2: "orange", 0.4: "green"},
         ).unit("percentunit"),
     ]
@@ -104,14 +130,51 @@ def virtual_account() -> list[Panel]:
     return [
         chart("Virtual equity", "Capital plus profit.", {NAME: "habibot_virtual_equity{@}"}),
         chart("Virtual drawdown", "How far profit lies under its best.", {NAME: "habibot_virtual_drawdown{@}"}),
-        chart("Virtual position", "In lots; negative is short.", {NAME: "habibot_virtual_position_lots{@}"}),
+        chart(
+            "Volatility",
+            "A year's deviation of profit over the last few months, as a share of the capital, and the sizer's target.",
+            {NAME: "habibot_virtual_volatility_ratio{@}", NAME + ": target": "habibot_target_volatility_ratio{@}"},
+            "percentunit",
+        ),
+        chart("Virtual position", "In lots; negative is short.", {NAME: "habibot_virtual_position_lots{@}"}).no_value(
+            ONLY_ONE
+        ),
         chart("Virtual trades", "Closed in the past hour.", {NAME: hourly("virtual_trades")}),
         chart(
             "Evidence gate",
             "The evidence of an edge, as a share of what opens the gate.",
             {NAME: "habibot_gate_evidence_ratio{@}", NAME + ": open": "habibot_gate_open{@}"},
             "percentunit",
-        ).span(16),
+        ),
+    ]
+
+
+def portfolio(account: str) -> list[Panel]:
+    def of(name: str) -> str:
+        return f'habibot_{name}{{@, account="{account}"}}'
+
+    title, each = account.title(), NAME + ": {{symbol}}"
+    exposures = {f"{NAME}: {kind}": of(f"{kind}_exposure") for kind in ("gross", "net", "target")}
+    gaps = f"{of('symbol_target_value')} - {of('symbol_position_value')}"
+    return [
+        chart(
+            f"{title} exposure",
+            "The value of the positions, long plus short and long less short, and of the targets.",
+            exposures,
+        ),
+        chart(f"{title} positions", "How many symbols are held.", {NAME: of("positions")}),
+        chart(f"{title} gap to the targets", "The value that is still to be traded.", {NAME: of("target_gap")}),
+        bars(
+            f"{title} positions and targets",
+            "The largest of a portfolio's, by value; negative is short.",
+            {
+                each: largest(of("symbol_position_value")),
+                each + " target": f"{of('symbol_target_value')} and {largest(of('symbol_position_value'))}",
+            },
+        ),
+        bars(
+            f"{title} gaps", "The widest in a portfolio: a target less its position, by value.", {each: largest(gaps)}
+        ),
     ]
 
 
@@ -123,17 +186,36 @@ def real_account() -> list[Panel]:
     panels = [
         chart("Real equity", "The whole account by the venue, with deposits and others' trades.", whole),
         chart("Real profit", "After fees, with the open position.", real("profit", "drawdown")),
-        chart("Real position", "In lots; negative is short.", {NAME: "habibot_real_position_lots{@}"}),
-        chart("Exposure", "The position's value.", {NAME: "habibot_real_exposure{@}"}),
+        chart("Real position", "In lots, for a strategy of one symbol.", {NAME: "habibot_real_position_lots{@}"}),
+        chart(
+            "Exposure", "The positions' value, with what entries under way may add.", {NAME: "habibot_real_exposure{@}"}
+        ),
         chart("Costs", "So far. Slippage is what fills cost beyond the virtual ones.", real("fees", "slippage")),
         chart("Orders", "In the past hour.", {"{{outcome}}": f"sum by (outcome) ({hourly('orders')})"}),
     ]
-    return [panel.no_value(NO_REAL) for panel in panels]
+    return [panel.no_value(NO_REAL) for panel in (*panels, *portfolio("real"))]
 
 
 def feed() -> list[Panel]:
     decisions = "histogram_quantile({}, rate(habibot_decision_duration_seconds_bucket[1h]))"
     return [
+        chart(
+            "Symbols",
+            "A portfolio's, by what holds them back. `stale` is a closed market; `overdue` is an open one.",
+            {NAME + ": {{reason}}": "habibot_symbols{@} and max_over_time(habibot_symbols{@}[1h]) > 0"},
+        )
+        .no_value("No portfolio")
+        .span(12),
+        tile(
+            "Symbols that need attention",
+            "Up to ten for each reason; `habibot status --strategy` has them all.",
+            {NAME + ": {{symbol}}, {{reason}}": "habibot_symbol_not_trading{@}"},
+            {None: "green", 1: "orange"},
+        )
+        .text_mode(BigValueTextMode.NAME)
+        .no_value("None")
+        .span(12)
+        .height(7),
         chart("Bar age", "Since the last close. It grows over a weekend.", {NAME: "habibot_bar_age_seconds{@}"}, "s"),
         chart("Bars", "In the past hour.", {NAME: hourly("bars"), NAME + ": gaps": hourly("gaps")}),
         chart(
@@ -202,7 +284,7 @@ def build() -> str:
     )
     rows = {
         "At a glance": glance(),
-        "Virtual account": virtual_account(),
+        "Virtual account": virtual_account() + portfolio("virtual"),
         "Real account": real_account(),
         "Feed": feed(),
         "Trainings": trainings(),

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from structlog.testing import capture_logs
 
+from bot.training import trainer
 from kernels.device import DeviceError, open_device
-from tests.servers import Mosquitto
+from tests.servers import Daemon, Mosquitto
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
@@ -21,6 +22,18 @@ def _turn(request):
     """Tests run side by side, except those marked `alone`: they race the clock, and a trainer yields to any work."""
     with open(__file__) as lock:  # noqa: PTH123
         fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _trainers_at_the_usual_priority():
+    """At their own they get no turn on a busy machine. The test of the systemd unit still runs one so."""
+    start = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; from bot.training import trainer; "
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "_lower_priority", int)
+        patch.setattr(
+            Daemon, "program", ("-c", f"{start}trainer._lower_priority = int; import bot.cli; bot.cli.main()")
+        )
         yield
 
 

@@ -41,7 +41,7 @@ def replay_with_kills(daemon, file, marks, kills, seed):
             family = children(daemon.process.pid)
             family += [grandchild for child in family for grandchild in children(child)]
             assert daemon.stop(signal.SIGKILL) == -signal.SIGKILL
-            eventually(lambda family=family: not any(map(is_alive, family)), 10)
+            eventually(lambda family=family: not any(map(is_alive, family)))
             decided.append(daemon.status()["bars"])
         daemon.start()
         assert replay.wait(600) == 0

@@ -3,7 +3,10 @@
 import asyncio
 import gc
 import getpass
+import io
 import json
+import logging
+import os
 import signal
 import socket
 import subprocess
@@ -11,15 +14,19 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import structlog
 import yaml
 from paho.mqtt import publish
 from paho.mqtt.client import CallbackAPIVersion, Client
 from prometheus_client.parser import text_string_to_metric_families
 
+from bot import cli
+from bot.config import secrets
 from bot.config.load import load_config
 from bot.service import daemon
 from bot.service.health.status import status
@@ -33,10 +40,12 @@ def free_port():
 
 def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
+        time.sleep(min(max(10 * (time.thread_time() - began), 0.02), 0.1))  # asking must leave it the processor
 
 
 def listening(port):
@@ -54,6 +63,25 @@ def habibot(*args, status=0, **options):
     return done
 
 
+def here(*args, status=0, env=None):
+    """Runs a command as `habibot` does, but in this process, which spares the second that its imports take."""
+    out, err, logging_as, code = io.StringIO(), io.StringIO(), structlog.get_config(), 0
+    with ExitStack() as stack:
+        stack.callback(structlog.configure, **logging_as)
+        stack.enter_context(patch.object(logging, "lastResort", logging.lastResort))
+        stack.enter_context(patch.object(sys, "excepthook", sys.excepthook))
+        stack.enter_context(patch.object(sys, "argv", ["habibot", *map(str, args)]))
+        stack.enter_context(patch.object(secrets, "_read", set(secrets._read)))
+        stack.enter_context(patch.dict(os.environ, env or {}))
+        with redirect_stdout(out), redirect_stderr(err):
+            try:
+                cli.main()
+            except SystemExit as stop:
+                code = stop.code
+    assert code == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(args, code, out.getvalue(), err.getvalue())
+
+
 class Mosquitto:
     def __init__(self, program, folder):
         self.program, self.folder, self.port, self.process = program, folder, free_port(), None
@@ -64,7 +92,7 @@ class Mosquitto:
         lines = [f"user {getpass.getuser()}", "set_tcp_nodelay true", f"listener {self.port} 127.0.0.1"]
         (self.folder / "conf").write_text("\n".join([*lines, *(settings or ["allow_anonymous true"])]) + "\n")
         self.process = subprocess.Popen([self.program, "-c", self.folder / "conf"], stderr=subprocess.DEVNULL)
-        eventually(lambda: listening(self.port), 10)
+        eventually(lambda: listening(self.port))
 
     def stop(self):
         if self.process:
@@ -119,9 +147,12 @@ class Receiver(ThreadingHTTPServer):
 class Daemon:
     """`habibot run` with its own config, log and metrics port."""
 
+    program = "-m", "bot"
+
     def __init__(self, folder, url, strategies, sections=None, **feed):
         self.config, self.log_file, self.port = folder / "habibot.yaml", folder / "daemon.log", free_port()
         self.sections, self.process = {"feed": {"url": url, **feed}, **(sections or {})}, None
+        self._loaded = None, None
         self.configure(strategies)
 
     def configure(self, strategies, **sections):
@@ -131,7 +162,9 @@ class Daemon:
 
     def start(self, connected=True, **options):
         with self.log_file.open("a") as log:
-            self.process = subprocess.Popen(command("run", "-c", self.config), stderr=log, cwd=ROOT, **options)
+            self.process = subprocess.Popen(
+                [sys.executable, *self.program, "run", "-c", self.config], stderr=log, cwd=ROOT, **options
+            )
         self.until(lambda: listening(self.port))
         if connected:
             self.until(lambda: self.metric("habibot_feed_connected"))
@@ -176,18 +209,22 @@ class Daemon:
         return self.log_file.read_text()
 
     def status(self, name="euro"):
-        return status(load_config(self.config, {}))["strategies"][name]
+        if (text := self.config.read_text()) != self._loaded[0]:
+            self._loaded = text, load_config(self.config, {})
+        return status(self._loaded[1], name)["strategies"][name]
 
     def tell(self, *words, **options):
-        return habibot(*words, "-c", self.config, **options)
+        """A command gets a process of its own only if it is the daemon, or is given an environment."""
+        return (habibot if words[0] == "run" or "env" in options else here)(*words, "-c", self.config, **options)
 
     def trades(self, name="euro"):
-        return habibot("trades", "-c", self.config, "--strategy", name).stdout
+        return self.tell("trades", "--strategy", name).stdout
 
     def scrape(self, path="metrics"):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         return opener.open(f"http://127.0.0.1:{self.port}/{path}", timeout=10).read().decode()
 
     def metric(self, name, /, **labels):
-        samples = (sample for family in text_string_to_metric_families(self.scrape()) for sample in family.samples)
+        lines = "".join(line for line in self.scrape().splitlines(keepends=True) if line.startswith(name))
+        samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())

@@ -16,7 +16,6 @@ from typer import Argument, Exit, Option
 from bot.cli import options
 from bot.cli.output import note, progress_bar
 from bot.errors import UserError
-from bot.text import table
 
 
 def run(config: options.ConfigFile = options.DEFAULT_CONFIG) -> None:
@@ -88,13 +87,16 @@ def replay(
 
 def status(
     config: options.ConfigFile = options.DEFAULT_CONFIG,
-    strategy: Annotated[str | None, Option(metavar="NAME", help="Only this strategy; by default all.")] = None,
+    strategy: Annotated[
+        str | None, Option(metavar="NAME", help="Show this strategy in full, with its symbols.")
+    ] = None,
     as_json: options.AsJson = False,
     watch: Annotated[bool, Option("--watch", help="Refresh it every second, until Ctrl-C.")] = False,
 ) -> None:
     """Show what each strategy is doing, and why it is not trading."""
     from bot.config.load import load_config
     from bot.service.health.status import status
+    from bot.service.health.status_text import status_text
 
     broken: dict[str, UserError] = {}
     settings = load_config(config, broken)
@@ -103,8 +105,7 @@ def status(
         report = status(settings, strategy, broken)
         if as_json:
             return json.dumps(report, indent=None if watch else 2)
-        tables = [table({"strategy": name, **facts}) for name, facts in report["strategies"].items()]
-        return "\n\n".join(tables + [table({"left_open": facts}) for facts in report["left_open"]])
+        return status_text(report, in_detail=strategy is not None)
 
     if not watch:
         print(text())

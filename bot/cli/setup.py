@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from bot.cli import options
 from bot.errors import UserError
+from bot.text import printable
 
 
 def check(
@@ -23,13 +24,14 @@ def check(
 
     settings = load_config(config)
     print(f"ok    config: {config}")
-    from bot.service.health.check import check
+    from bot.service.check.run import check
 
     logs.configure("warning")
     failed = 0
     for finding in check(settings, trade, alert):
-        print(f"{'ok' if finding.passed else 'FIX':<6}{finding.subject}: {finding.detail}", flush=True)
-        failed += not finding.passed
+        detail = "\n      ".join(map(printable, finding.detail.split("\n")))
+        print(f"{finding.verdict:<6}{finding.subject}: {detail}", flush=True)
+        failed += finding.verdict == "FIX"
     if failed:
         raise UserError(f"{failed} thing{'s' * (failed > 1)} to fix")
 

@@ -247,6 +247,7 @@ class Engine:
         state.since = state.since or (int(outcome.panel.times[0]), state.bars + 1)
         state.bars, state.last_bar = state.bars + len(outcome.returns), int(outcome.panel.times[-1])
         state.peak = max(state.peak, float(outcome.profit.max()))
+        state.volatility.add(outcome.panel.times, outcome.profit)
         return self.portfolio.commit(outcome, fresh)
 
     def _first_alarm(self, relevance: RelevanceSeries) -> int | None:

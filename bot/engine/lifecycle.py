@@ -159,7 +159,8 @@ class ModelLifecycle:
             if challenger and not run.refused:
                 self._serve(challenger)
         if self.model and strategy.policy.fine_tune_every:
-            account = self._state.sole.policy_account or self._state.sole.account
+            own = self._state.of(strategy.symbol)
+            account = own.policy_account or own.account
             lineage.online_segment = OnlineSegment(start=self._state.bars, account=account.model_copy())
 
     def _serve(self, model: Model | None) -> None:

@@ -129,7 +129,7 @@ def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | N
     gate, needed = state.gate, strategy.gate.paper_trades
     if not strategy.gate.enabled:
         return None
-    if symptom := state.sole.prices.symptom:
+    if symptom := state.symptom:
         return f"these are not prices that anybody could trade: {symptom}"
     if not gate.open:
         rate = f"; {wait}" if (wait := wait_text(state.seconds_to_open)) else ""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from bot.engine.volatility import RealisedVolatility
 from kernels.arrays import Floats
 from kernels.records import BETS, GATE
 from strategies.market.tradeability import PriceWatch
@@ -168,6 +169,7 @@ class EngineState(Stored):
     sizer: SizerState | None = None
     open_round: OpenRound = Field(default_factory=OpenRound)
     peak: float = 0  # of the account's profit
+    volatility: RealisedVolatility = Field(default_factory=RealisedVolatility)
     lineage: Lineage = Field(default_factory=Lineage)
     relevance: Relevance = Field(default_factory=Relevance)
     gate: Gate = Field(default_factory=Gate)
@@ -189,6 +191,11 @@ class EngineState(Stored):
         return sum(symbol.account.profit for symbol in self.symbols.values())
 
     @property
-    def sole(self) -> SymbolState:
-        """The state of a strategy's one symbol."""
-        return next(iter(self.symbols.values()), None) or SymbolState()
+    def symptom(self) -> str | None:
+        """What shows that nobody could trade these prices, if most of the symbols are under alarm."""
+        found = [each.prices.symptom for each in self.symbols.values() if not each.ended and each.last_bar is not None]
+        return next(filter(None, found)) if 2 * found.count(None) < len(found) else None
+
+    def of(self, symbol: str) -> SymbolState:
+        """Return a symbol's state, or that of one which has had no bar."""
+        return self.symbols.get(symbol) or SymbolState()

@@ -15,6 +15,7 @@ class RealPosition(NamedTuple):
     target: float  # the last decision, as it was sized for this account
     stop: float | None
     value: float  # unsigned, with what an entry under way may add
+    lot_value: float  # as last quoted
     profit: float  # so far, after fees, with the open position
     fees: float
     slippage: float
@@ -76,6 +77,7 @@ def _position(state: ExecutionState) -> RealPosition:
         target=float(goal.units) / state.units_in_lot if goal.bar is not None else state.lots,
         stop=state.stops.stop if position.units else None,
         value=float(state.worst_case_units) * position.unit_value,
+        lot_value=(position.unit_value or goal.unit_value) * state.units_in_lot,
         profit=position.profits[-1],
         fees=position.fees,
         slippage=position.slippage,

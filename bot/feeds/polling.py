@@ -79,9 +79,9 @@ class Polling:
         return not self._pollers or any(poller.connected for poller in self._pollers)
 
     @property
-    def trouble(self) -> str | None:
-        """Why the venue answers for no stream."""
-        return None if self.connected else next((str(each.error) for each in self._pollers if each.error), None)
+    def errors(self) -> dict[Stream, Exception]:
+        """Why the venue gave nothing at the last try, for each stream of which that is so."""
+        return {poller.stream: poller.error for poller in self._pollers if poller.error}
 
     def add(self, stream: Stream, subscribers: Iterable[Subscriber], is_essential: bool = True) -> None:
         """Make a poller for each group of subscribers that have come equally far, so that none waits for a backlog.
@@ -121,7 +121,7 @@ class Poller:
         self, polling: Polling, stream: Stream, subscribers: list[Subscriber], peers: list["Poller"], is_essential: bool
     ) -> None:
         """Make a poller. `peers` are all those of the stream, itself among them."""
-        self._polling, self._stream, self._subscribers, self._peers = polling, stream, subscribers, peers
+        self._polling, self.stream, self._subscribers, self._peers = polling, stream, subscribers, peers
         self._venue, self._clock, self._is_essential = polling.venue, polling.clock, is_essential
         self._searched = 0  # before this the venue has nothing more
         self._failing_since, self._lone_failures = 0.0, 0
@@ -144,7 +144,7 @@ class Poller:
             try:
                 await self._catch_up()
             except DelistedError as error:
-                log.warning("the symbol is delisted", symbol=self._stream.symbol, cause=str(error))
+                log.warning("the symbol is delisted", symbol=self.stream.symbol, cause=str(error))
                 self._peers.remove(self)
                 for subscriber in self._subscribers:
                     subscriber.on_delisted()
@@ -168,7 +168,7 @@ class Poller:
             self._failing_since = -math.inf if self.answered_at == -math.inf else self._clock.monotonic()
         self.error, cause = error, redacted(str(error))
         if tries := self._polling.throttle.allows(cause if isinstance(error, UserError) else "down"):
-            log.warning("no bars from the venue", symbol=self._stream.symbol, cause=cause, tries=tries)
+            log.warning("no bars from the venue", symbol=self.stream.symbol, cause=cause, tries=tries)
         is_lone = self._polling.has_answered_since(self._failing_since)
         self._lone_failures = self._lone_failures + 1 if is_lone else 0
         if self._lone_failures >= (1 if isinstance(error, UserError) else _TRIES):
@@ -192,9 +192,9 @@ class Poller:
     async def _fetch_history(self) -> None:
         wanted = max(subscriber.wanted for subscriber in self._subscribers)
         async with self._polling.turns:
-            started, history = int(self._clock.now()), await latest(self._venue, self._stream, wanted, 5, self._clock)
-        log.info("fetched history", symbol=self._stream.symbol, bars=len(history), wanted=wanted)
-        self._searched = int(history["time"][0]) if len(history) else started - self._stream.timeframe
+            started, history = int(self._clock.now()), await latest(self._venue, self.stream, wanted, 5, self._clock)
+        log.info("fetched history", symbol=self.stream.symbol, bars=len(history), wanted=wanted)
+        self._searched = int(history["time"][0]) if len(history) else started - self.stream.timeframe
         for subscriber in self._subscribers:
             for first in range(max(len(history) - subscriber.wanted, 0), len(history), PAGE):
                 subscriber.take(history[first : first + PAGE])
@@ -205,9 +205,9 @@ class Poller:
             await self._fetch_history()
         now, last = int(self._clock.now()), self._last()
         start = max(self._searched, 0 if last is None else last + 1)
-        for first in range(start, now, span := PAGE * self._stream.timeframe):
+        for first in range(start, now, span := PAGE * self.stream.timeframe):
             async with self._polling.turns:
-                bars = await self._venue.bars(*self._stream, first, reached := min(first + span, now))
+                bars = await self._venue.bars(*self.stream, first, reached := min(first + span, now))
             for subscriber in self._subscribers:
                 subscriber.take(bars)
             if reached < now - span and not len(bars):
@@ -215,7 +215,7 @@ class Poller:
 
     def _poll_interval(self, now: float) -> float:
         """Ask often just after a bar may have closed, and ever less often while none comes."""
-        timeframe, last = self._stream.timeframe, self._last()
+        timeframe, last = self.stream.timeframe, self._last()
         if last is not None and (due := last + timeframe + whole_gap(timeframe)) > now:
             return min(due - now, 3600)
         since = now % (beat := min(timeframe, 3600))

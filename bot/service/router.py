@@ -10,6 +10,7 @@ import structlog
 
 from bot.clock import Clock
 from bot.config.connections import MqttSettings
+from bot.config.secrets import redacted
 from bot.feeds.messages import (
     Cursor,
     SkippedMessageError,
@@ -49,6 +50,16 @@ class FeedRouter:
 
     def is_connected(self) -> bool:
         return bool(self._sources) and all(source.connected for source in self._sources)
+
+    def errors(self) -> dict[Stream, str]:
+        """Say why the feed gives nothing, for each stream of which that is so."""
+        found: dict[Stream, Exception] = {}
+        for source in self._sources:
+            if isinstance(source, Polling):
+                found |= source.errors
+            elif source.error:
+                found |= dict.fromkeys(self._runners, source.error)
+        return {stream: redacted(str(error)) for stream, error in found.items()}
 
     async def listen(self, feed: MqttSettings, client_id: str) -> None:
         self._sources = [connection := MqttConnection(feed, self._on_message, client_id)]

@@ -79,12 +79,6 @@ class StrategyFeed:
     def has_delistings(self) -> bool:
         return bool(self._ending)
 
-    @property
-    def trouble(self) -> str | None:
-        """Why the latest message of some symbol was not taken."""
-        found = ((symbol, cause) for symbol, each in self.intakes.items() if (cause := each.admission.trouble))
-        return next((f"{symbol}: " * (len(self.intakes) > 1) + cause for symbol, cause in found), None)
-
     def cursor(self, symbol: str) -> Cursor:
         # Bars that were held or dropped need not be sent again, and must not keep a publisher waiting.
         intake, own, taken = self.intakes[symbol], self._engine.state.symbols.get(symbol), self.backlog.taken

@@ -18,9 +18,16 @@ log = structlog.get_logger()
 
 
 def on_terms(
-    name: str, strategy: StrategySettings, journal: Journal, listed: Mapping[str, Instrument] = {}
+    name: str,
+    strategy: StrategySettings,
+    journal: Journal,
+    listed: Mapping[str, Instrument] = {},
+    is_strict: bool = False,
 ) -> StrategySettings:
-    """Return a config's strategy with its members. `listed` is what the venue says of its symbols now."""
+    """Return a config's strategy with its members. `listed` is what the venue says of its symbols now.
+
+    Terms that cannot be read are taken from the journal, unless it `is_strict`.
+    """
     row = journal.strategy(name)
     stored = row.identity if row and journal.last_received(name) is not None else None
     if not (strategy.is_portfolio or strategy.instruments or has_folder(strategy)):
@@ -29,7 +36,7 @@ def on_terms(
     try:
         found = _with_members(strategy, {**known, **listed}, stored.unit.currency if stored and stored.unit else None)
     except UserError as error:
-        if stored is None or list(stored.members) != strategy.traded:
+        if is_strict or stored is None or list(stored.members) != strategy.traded:
             raise
         # It may have positions to manage.
         log.error("the terms cannot be read; going on with the last ones", strategy=name, cause=str(error))

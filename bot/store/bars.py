@@ -107,6 +107,11 @@ class BarTables(Database):
         step: int | None = self.value("SELECT max(step) FROM bars WHERE strategy = ?", name)
         return step
 
+    def count_bars(self, name: str, step: int, until: int) -> dict[str, int]:
+        """Count each symbol's bars after one step, up to and including another."""
+        query = "SELECT symbol, count(*) FROM bars WHERE strategy = ? AND step > ? AND step <= ? GROUP BY symbol"
+        return dict(self.db.execute(query, (name, step, until)))
+
     def step_after(self, name: str, symbol: str, time: int | None, timeframe: int) -> int:
         """Return the step of a symbol's next bar, or `LATEST` if it has none."""
         query = (

@@ -7,7 +7,7 @@ groups:
       - record: strategy:habibot_market_open:bool
         expr: >-
           habibot_bars_overdue == 1
-          or (habibot_bars_overdue + 1 unless ignoring (account, reason) habibot_not_trading{account="virtual", reason="stale"})
+          or (habibot_bars_overdue + 1 unless ignoring (account, reason) habibot_not_trading{account="virtual", reason=~"stale|ended"})
 
       - alert: HabibotDown
         expr: up{job="habibot"} == 0
@@ -52,6 +52,36 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.strategy }}: bars have stopped in an open market"
+
+      # One alert for each strategy, however many of its symbols it is about.
+      - alert: HabibotSymbolsOverdue
+        expr: >-
+          sum without (reason) (habibot_symbols{reason="overdue"}) > 0 unless habibot_bars_overdue == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.strategy }}: bars have stopped for {{ $value }} of its symbols:
+            {{- range printf "habibot_symbol_not_trading{strategy=%q, reason='overdue'}" $labels.strategy | query | sortByLabel "symbol" }}
+            {{ .Labels.symbol }}{{ end }}
+
+      - alert: HabibotSymbolsBarred
+        expr: >-
+          sum without (reason) (habibot_symbols{reason=~"locked|remainder|foreign"}) > 0 unless ignoring (account, reason)
+          habibot_not_trading{account="real", reason=~"locked|remainder|foreign"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.strategy }}: real trading has stopped in {{ $value }} of its symbols:
+            {{- range printf "habibot_symbol_not_trading{strategy=%q, reason=~'locked|remainder|foreign'}" $labels.strategy | query | sortByLabel "symbol" }}
+            {{ .Labels.symbol }} ({{ .Labels.reason }}){{ end }}
+
+      - alert: HabibotVolatilityHigh
+        expr: habibot_virtual_volatility_ratio > 2 * habibot_target_volatility_ratio
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.strategy }}: its volatility is {{ $value | humanizePercentage }}, over twice its target"
 
       - alert: HabibotTradingBarred
         expr: habibot_not_trading{account="real", reason=~"locked|halted|remainder|foreign"} == 1

@@ -76,3 +76,8 @@ class AccountState(Stored):
     @property
     def profit(self) -> float:
         return self.realised + self.unrealised
+
+    @property
+    def intended_lots(self) -> float:
+        """The position from the next bar's open on."""
+        return self.position.lots if self.target.keep else self.target.lots

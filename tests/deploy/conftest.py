@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.servers import habibot
+from tests.servers import here
 
 
 def program(name):
@@ -16,5 +16,5 @@ def program(name):
 def deploy(tmp_path_factory):
     """The files as `init` writes them."""
     folder = tmp_path_factory.mktemp("init")
-    habibot("init", folder)
+    here("init", folder)
     return folder / "deploy"

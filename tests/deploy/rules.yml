@@ -88,6 +88,57 @@ tests:
         eval_time: 0m
         exp_samples: [{labels: '{alertname="HabibotTradingBarred"}', value: 2}]
 
+  - name: stale symbols of a basket raise one alert that names them, and none of their own when the feed is dead
+    interval: 1m
+    input_series:
+      - {series: 'habibot_bars_overdue{strategy="a \"b\""}', values: 0x19 1x5}
+      - {series: 'habibot_symbols{strategy="a \"b\"", reason="overdue"}', values: 2x19 200x5}
+      - {series: 'habibot_symbols{strategy="a \"b\"", reason="stale"}', values: 50x25}
+      - {series: 'habibot_symbol_not_trading{strategy="a \"b\"", reason="overdue", symbol="SOL"}', values: 1x25}
+      - {series: 'habibot_symbol_not_trading{strategy="a \"b\"", reason="overdue", symbol="ETH"}', values: 1x25}
+      - {series: 'habibot_symbol_not_trading{strategy="other", reason="overdue", symbol="BTC"}', values: 1x25}
+      - {series: 'habibot_symbols{strategy="shut", reason="overdue"}', values: 0x25}
+      - {series: 'habibot_symbols{strategy="shut", reason="stale"}', values: 200x25}
+    alert_rule_test:
+      - alertname: HabibotSymbolsOverdue
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, strategy: a "b"}
+            exp_annotations: {summary: 'a "b": bars have stopped for 2 of its symbols: ETH SOL'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="HabibotSymbolsOverdue", strategy="a \"b\""}', value: 1}]}
+      - {expr: *firing, eval_time: 22m, exp_samples: [{labels: '{alertname="HabibotBarsOverdue", strategy="a \"b\""}', value: 1}]}
+
+  - name: locked symbols of a basket raise one alert, also when all are locked
+    interval: 1m
+    input_series:
+      - {series: 'habibot_symbols{strategy="a", reason="locked"}', values: 1 9}
+      - {series: 'habibot_symbols{strategy="a", reason="foreign"}', values: 1 0}
+      - {series: 'habibot_symbols{strategy="a", reason="waiting"}', values: 7 0}
+      - {series: 'habibot_symbol_not_trading{strategy="a", reason="locked", symbol="SOL"}', values: 1 1}
+      - {series: 'habibot_symbol_not_trading{strategy="a", reason="foreign", symbol="ETH"}', values: 1 stale}
+      - {series: 'habibot_not_trading{strategy="a", account="real", reason="locked"}', values: _ 1}
+    alert_rule_test:
+      - alertname: HabibotSymbolsBarred
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: critical, strategy: a}
+            exp_annotations: {summary: "a: real trading has stopped in 2 of its symbols: ETH (foreign) SOL (locked)"}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 0m, exp_samples: [{labels: '{alertname="HabibotSymbolsBarred", strategy="a"}', value: 1}]}
+      - {expr: *firing, eval_time: 1m, exp_samples: [{labels: '{alertname="HabibotTradingBarred", strategy="a"}', value: 1}]}
+
+  - name: a volatility far over its target, but not one that has no target
+    interval: 1m
+    input_series:
+      - {series: 'habibot_virtual_volatility_ratio{strategy="a"}', values: 0.19x9 0.21x70}
+      - {series: 'habibot_target_volatility_ratio{strategy="a"}', values: 0.1x80}
+      - {series: 'habibot_virtual_volatility_ratio{strategy="unsized"}', values: 0.9x80}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 69m, exp_samples: []}
+      - {expr: *firing, eval_time: 70m, exp_samples: [{labels: '{alertname="HabibotVolatilityHigh", strategy="a"}', value: 1}]}
+
   - name: a strategy that has failed
     interval: 1m
     input_series:

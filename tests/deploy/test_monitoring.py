@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes a daemon that runs one strategy on paper and one on a stand-in for OANDA."""
+"""A real Prometheus scrapes a daemon with a paper strategy, and a symbol and a basket on a stand-in for OANDA."""
 
 import json
 import re
@@ -8,18 +8,22 @@ import time
 from contextlib import ExitStack
 
 import httpx
+import numpy as np
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from bot.feeds.messages import bar_payload
 from scripts.dashboard import build
+from tests.bot.service.basket_rig import write_folder
 from tests.bot.venues.fakes.oanda import stage
 from tests.deploy.conftest import program
-from tests.helpers import ROOT, fast_keys, habi_keys, trending, write_bars
+from tests.helpers import ALWAYS, PRICES, ROOT, fast_keys, habi_keys, trending, write_bars
 from tests.servers import Daemon, Mosquitto, eventually, free_port, listening
 
-LIVE, PAPER = 'the "euro" (1.0) \\ it\'s/$x', "paper"
+LIVE, PAPER, BASKET = 'the "euro" (1.0) \\ it\'s/$x', "paper", 'a "basket"'
+SILENT, FREE = "XAUUSD", dict.fromkeys(("spread", "commission", "swap_long", "swap_short"), 0)
+QUICK = {"kind": "trend", "features": [{"kind": "trend", "periods": [2, 4]}]}
 DASHBOARD = (ROOT / "config/grafana/dashboards/habibot.json").read_text()
 PANELS = {panel["title"]: panel["targets"] for panel in json.loads(DASHBOARD)["panels"] if "targets" in panel}
 RULES = yaml.safe_load((ROOT / "config/prometheus/habibot.rules.yml").read_text())["groups"][0]["rules"]
@@ -62,6 +66,15 @@ class Prometheus:
         return [each for target in PANELS[title] for each in self.query(target["expr"], strategy)]
 
 
+def rising(last, seed):
+    """Hourly bars that end at this price, the one before the last an hour ago."""
+    bars = trending(500, seed, 3600, end=int(time.time()) - 60)
+    trend = np.linspace(0.8, 1, 500) * last / bars["close"][-1]
+    for name in PRICES:
+        bars[name] = (bars[name] * trend).round(5)
+    return bars
+
+
 @pytest.fixture(scope="module")
 def watched(deploy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("watched")
@@ -70,8 +83,14 @@ def watched(deploy, tmp_path_factory):
         stack.callback(broker.stop)
         broker.start()
         live = fast_keys(history="live.csv", live=True, gate="off", relevance="off", costs={"slippage": 999})  # so flat
-        paper = habi_keys(symbol="GBPUSD", history="paper.csv")
-        daemon = Daemon(folder, broker.url, {LIVE: live, PAPER: paper}, {"broker": venue.keys})
+        paper = habi_keys(symbol="USDCHF", history="paper.csv")
+        held = {symbol: rising(venue.on(symbol).bid, seed) for seed, symbol in enumerate(["AUDUSD", "GBPUSD"])}
+        write_folder(
+            folder / "basket", {symbol: bars[:-1] for symbol, bars in held.items()} | {SILENT: rising(1, 2)[:-9]}
+        )
+        basket = {"symbols": [*held, SILENT], "timeframe": "1h", "history": "basket", "policy": QUICK, "live": True}
+        basket |= {"gate": "off", "risk": ALWAYS, "costs": FREE, "instrument": {"kind": "crypto"}}  # always open
+        daemon = Daemon(folder, broker.url, {LIVE: live, PAPER: paper, BASKET: basket}, {"broker": venue.keys})
         stack.callback(daemon.close)
         prometheus = Prometheus(deploy, folder / "prometheus", daemon.port)
         stack.callback(prometheus.close)
@@ -79,16 +98,20 @@ def watched(deploy, tmp_path_factory):
         bars = trending(511, end=int(time.time()) - 400)  # the last is not stale, but too old for an order
         write_bars(folder / "live.csv", bars[:-1])
         write_bars(folder / "paper.csv", trending(810))  # long ago, so that it has a reason not to trade
-        daemon.start().until(lambda: daemon.metric("habibot_bars_total") == 510 + 810)
+        daemon.start().until(lambda: daemon.metric("habibot_bars_total") == 510 + 810 + 3 * 500 - 11)
         daemon.until(lambda: prometheus.is_ready() and prometheus.query("habibot_bars_total > 0"))
         broker.publish("habibot/bars/EURUSD/15m", "not a bar", bar_payload(bars[-1].item()))
+        daemon.until(lambda: daemon.metric("habibot_venue_connected") == 2)
+        for symbol, own in held.items():
+            broker.publish(f"habibot/bars/{symbol}/1h", bar_payload((int(time.time()) - 3600, *own[-1].item()[1:])))
+        daemon.until(lambda: daemon.metric("habibot_positions", account="real") == 2)
         for last in ("increase(habibot_skipped_messages_total[1h])", "increase(habibot_orders_total[1h])"):
             daemon.until(lambda last=last: prometheus.query(last))
         daemon.until(lambda: prometheus.query("rate(habibot_decision_duration_seconds_count[1h]) > 0"))
         # On a busy machine any scrape may time out and blank all series, so the tests ask about one that did not.
-        [(_, scraped)] = daemon.until(
-            lambda: prometheus.query("timestamp(up) and on () sum(habibot_bars_total) == 511 + 810")
-        )
+        settled = "sum(habibot_positions{account='real'}) == 2 and sum(habibot_symbols{reason='overdue'}) == 1"
+        settled += " and sum(habibot_bars_total) == 511 + 810 + 3 * 500 - 9"
+        [(_, scraped)] = daemon.until(lambda: prometheus.query(f"timestamp(up) and on () ({settled})"))
         prometheus.moment = {"time": scraped}
         yield daemon, prometheus
 
@@ -146,7 +169,7 @@ def test_every_query_of_the_dashboard_returns_data(watched):
     assert [query for query in queries if not prometheus.query(query)] == []
     variable = json.loads(DASHBOARD)["templating"]["list"][1]["query"]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable).groups()
-    assert set(prometheus.ask(f"label/{label}/values", **{"match[]": metric})) == {LIVE, PAPER}
+    assert set(prometheus.ask(f"label/{label}/values", **{"match[]": metric})) == {LIVE, PAPER, BASKET}
 
 
 def test_the_first_row_tells_the_truth_about_the_chosen_strategy(watched):
@@ -160,6 +183,24 @@ def test_the_first_row_tells_the_truth_about_the_chosen_strategy(watched):
         ]
     assert len(prometheus.panel("Making money? Real", LIVE)) == 1
     assert prometheus.panel("Making money? Real", PAPER) == []
+
+
+def test_a_baskets_panels_and_its_alert_name_its_symbols(watched):
+    daemon, prometheus = watched
+    facts = daemon.status(BASKET)
+    shown = {labels["symbol"]: value for labels, value in prometheus.panel("Real positions and targets", BASKET)}
+    assert shown.keys() == {"AUDUSD", "GBPUSD"}
+    assert sum(shown.values()) == pytest.approx(facts["real"]["exposure"], rel=0.01)
+    assert [value for _, value in prometheus.panel("Volatility", BASKET)] == pytest.approx(
+        [facts["volatility"], 0.1], abs=1e-4
+    )
+    assert [labels["symbol"] for labels, _ in prometheus.panel("Symbols that need attention", BASKET)] == [SILENT]
+    assert prometheus.panel("Model still relevant?", BASKET)[0][1] > 0  # rules need no model
+    [alert] = eventually(
+        lambda: [each for each in prometheus.ask("alerts")["alerts"] if "Symbols" in each["labels"]["alertname"]]
+    )
+    assert alert["annotations"]["summary"] == f"{BASKET}: bars have stopped for 1 of its symbols: {SILENT}"
+    assert (daemon.log.count("bars have stopped in an open market; the others"), facts["reason"]) == (1, None)
 
 
 def test_the_first_row_shows_nothing_of_a_dead_daemon(watched):

@@ -10,9 +10,10 @@ import aiomqtt
 import pytest
 import trustme
 
+from bot.service.check import feed
 from tests.deploy.conftest import program
 from tests.helpers import fast_keys, trending, write_bars
-from tests.servers import Daemon, eventually, free_port, habibot, listening
+from tests.servers import Daemon, eventually, free_port, here, listening
 
 USERS = "habibot", "publisher", "bridge"
 BARS, CURSOR = "habibot/bars/EURUSD/15m", "habibot/cursor/EURUSD/15m"
@@ -20,14 +21,20 @@ REQUESTS, REPLIES = "habibot/mt5/7001234/requests", "habibot/mt5/7001234/replies
 
 
 def password(user):
-    return f"password of {user}"
+    return f"password-of-{user}"
 
 
 @pytest.fixture
-def guarded(deploy, mosquitto):
+def is_probed():
+    return True
+
+
+@pytest.fixture
+def guarded(deploy, mosquitto, is_probed):
     """With its TLS listener turned on, on loopback."""
     folder, mosquitto.tls_port, authority = mosquitto.folder, free_port(), trustme.CA()
-    (folder / "habibot.acl").write_text((deploy / "mosquitto/habibot.acl").read_text())
+    access = (deploy / "mosquitto/habibot.acl").read_text()
+    (folder / "habibot.acl").write_text(access if is_probed else access.replace("topic write habibot/bars/check", ""))
     (folder / "habibot.passwords").write_text("".join(f"{user}:{password(user)}\n" for user in USERS))
     subprocess.run([program("mosquitto_passwd"), "-U", folder / "habibot.passwords"], check=True)
     (folder / "certs").mkdir()
@@ -41,7 +48,7 @@ def guarded(deploy, mosquitto):
     settings = settings.replace("listener 8883", f"listener {mosquitto.tls_port} 127.0.0.1")
     (folder / "conf").write_text(f"user {getpass.getuser()}\n" + settings.replace("/etc/mosquitto", str(folder)))
     mosquitto.process = subprocess.Popen([mosquitto.program, "-c", folder / "conf"], stderr=subprocess.DEVNULL)
-    eventually(lambda: listening(mosquitto.port), 10)
+    eventually(lambda: listening(mosquitto.port))
     return mosquitto
 
 
@@ -85,6 +92,26 @@ async def test_the_bridges_largest_reply_passes_and_a_larger_one_does_not(guarde
             await anext(bridge.messages)
 
 
+@pytest.mark.parametrize(
+    ("user", "is_probed", "verdict", "words"),
+    [
+        ("habibot", True, "ok", f"publish bars on {BARS}"),
+        ("habibot", False, "?", "add `topic write habibot/bars/check`"),  # as the first release's list has it
+        ("publisher", False, "FIX", "may publish bars, but not read them"),
+        ("bridge", True, "FIX", "may not publish cursors"),
+    ],
+)
+def test_check_passes_only_a_login_that_it_has_seen_read_bars(guarded, tmp_path, monkeypatch, user, verdict, words):
+    monkeypatch.setattr(feed, "_ECHO", 0.01)  # Mosquitto's order of replies makes any wait needless
+    daemon = Daemon(
+        tmp_path, guarded.url, {"euro": {"symbol": "EURUSD", "timeframe": "15m", "policy": "trend"}}, username=user
+    )
+    monkeypatch.setenv("HABIBOT_FEED_PASSWORD", password(user))
+    said = daemon.tell("check", status=2 * (verdict == "FIX")).stdout
+    [line] = [line for line in said.splitlines() if line[6:].startswith("feed: ")]
+    assert (line.split()[0], words in line) == (verdict, True)
+
+
 def test_the_daemon_takes_a_replay_that_comes_over_tls(guarded, tmp_path):
     def login(user):
         return {"env": os.environ | {"HABIBOT_FEED_PASSWORD": password(user)}}
@@ -96,9 +123,7 @@ def test_the_daemon_takes_a_replay_that_comes_over_tls(guarded, tmp_path):
     daemon = Daemon(tmp_path, guarded.url, strategies, username="habibot")
     try:
         daemon.start(**login("habibot"))
-        habibot(
-            "replay", write_bars(tmp_path / "bars.csv", trending(800)), "-c", publisher.config, **login("publisher")
-        )
+        here("replay", write_bars(tmp_path / "bars.csv", trending(800)), "-c", publisher.config, **login("publisher"))
         assert daemon.status()["bars"] == 800
     finally:
         daemon.close()

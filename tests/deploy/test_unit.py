@@ -160,6 +160,7 @@ def notices(service):
         yield told
 
 
+@pytest.mark.alone
 def test_the_daemon_serves_systemd_without_privileges_or_writable_code(deploy, service, notices):
     (start,), (reload,), daemon = values(deploy, "ExecStart"), values(deploy, "ExecReload"), service.daemon
     assert service.run("find bot kernels strategies -writable") == ""
@@ -186,7 +187,7 @@ def test_the_daemon_serves_systemd_without_privileges_or_writable_code(deploy, s
 
     notices()  # the socket's queue is short
     daemon.process.terminate()
-    eventually(lambda: "STOPPING=1" in notices(), 30)
+    eventually(lambda: "STOPPING=1" in notices())
     assert daemon.process.wait(30) == 0
     assert "Traceback" not in daemon.log
     report = service.run(start.replace(" run ", " status "))

@@ -1,5 +1,6 @@
 """Carries out operators' commands on the running strategies. Each is in the journal before it is answered."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import structlog
@@ -43,22 +44,24 @@ class CommandHandler:
             known |= dict.fromkeys(state.strategy for state in self._execution.ledger.states if state.is_open)
             known |= dict.fromkeys(each.strategy for each in self._execution.ledger.strategies if each.flattened)
         if command.strategy is not None and command.strategy not in known:
-            raise UserError(f"the running daemon has no strategy {command.strategy}; it has {', '.join(known)}")
+            raise UserError(f"the running daemon has no strategy {command.strategy}; it has {listing(known, 50)}")
         if command.model and command.action != "pin":
             raise UserError(f"{command.action} takes no model; to choose one, use `habibot models pin`")
-        lines, refusals = [], 0
+        answers: dict[str, list[str]] = defaultdict(list)  # with the strategies that each is for
+        is_done = False
         for name in known if command.strategy is None else [command.strategy]:
             try:
-                lines.append(f"{name}: {getattr(self, f'_{command.action}')(name, command)}")
+                answer, is_done = getattr(self, f"_{command.action}")(name, command), True
             except UserError as error:
-                lines.append(f"{name}: {error}")
-                refusals += 1
+                answer = str(error)
+            answers[answer].append(name)
             if name in self._runners:
                 self._runners[name].commit(durable=True)
-        if refusals == len(lines):
-            raise UserError("\n".join(lines))
+        text = "\n".join(f"{listing(names)}: {answer}" for answer, names in answers.items())
+        if not is_done:
+            raise UserError(text)
         log.info("operator's command", **command.model_dump(exclude_none=True), notify=True)
-        return "\n".join(lines)
+        return text
 
     def _pause(self, name: str, _: Command) -> str:
         if runner := self._runners.get(name):
@@ -86,10 +89,12 @@ class CommandHandler:
     def _flatten(self, name: str, command: Command) -> str:
         self._pause(name, command)
         account = self._execution.risk and self._execution.risk.account.id
+        held: dict[str, list[str]] = defaultdict(list)
+        for state in self._execution.flatten(name):
+            held[state.account].append(f"{state.lots:g} lots of {state.symbol}")
         notes = [
-            f"closing {state.lots:g} lots of {state.symbol}"
-            + ("" if state.account == account else f" as soon as {state.account} is connected")
-            for state in self._execution.flatten(name)
+            f"closing {listing(positions)}" + ("" if owner == account else f" as soon as {owner} is connected")
+            for owner, positions in held.items()
         ]
         return f"{listing(notes) or 'no real position'}; paused until `habibot resume`"
 

@@ -20,6 +20,7 @@ from bot.execution.state import ExecutionState
 from bot.retry import retry
 from bot.store.journal import Journal
 from bot.store.lock import exclusive
+from bot.text import listing
 from bot.venues.venue import VenueError, open_venue
 
 _PATIENCE = 60  # seconds for the positions to close, and one more for each
@@ -27,15 +28,19 @@ _PATIENCE = 60  # seconds for the positions to close, and one more for each
 
 def pause(config: Path, state_dir: Path, strategy: str | None) -> str:
     with _journal(state_dir) as journal:
-        return f"{', '.join(_pause(config, journal, strategy))}: paused; the daemon is down, and will start so"
+        return f"{listing(_pause(config, journal, strategy))}: paused; the daemon is down, and will start so"
 
 
 def flatten(config: Path, state_dir: Path, strategy: str | None) -> str:
     """Close the real positions from this process. What is left open is closed when the daemon next starts."""
     with _journal(state_dir) as journal:
         ledger = Ledger(journal)
-        states = [state for name in journal.pause(strategy) for state in ledger.flatten(name)]
-        closed = [f"{state.strategy}: closed {state.lots:g} lots of {state.symbol}\n" for state in states]
+        held = {name: own for name in journal.pause(strategy) if (own := ledger.flatten(name))}
+        states = [state for own in held.values() for state in own]
+        closed = [
+            f"{name}: closed {listing(f'{state.lots:g} lots of {state.symbol}' for state in own)}\n"
+            for name, own in held.items()
+        ]
         try:
             if states:
                 asyncio.run(_close(load_part(BrokerConfig, config).broker, ledger, states))
@@ -43,7 +48,7 @@ def flatten(config: Path, state_dir: Path, strategy: str | None) -> str:
             raise UserError(f"paused, but not closed: {error}. Run it again, or start the daemon") from None
         finally:  # not sooner, since reading the config runs the policies' files, which may hang
             names = _pause(config, journal, strategy)
-    return "".join(closed or ["no real position; "]) + f"{', '.join(names)}: paused until `habibot resume`"
+    return "".join(closed or ["no real position; "]) + f"{listing(names)}: paused until `habibot resume`"
 
 
 def _pause(config: Path, journal: Journal, strategy: str | None) -> list[str]:
@@ -83,4 +88,4 @@ async def _close(broker: BrokerSettings | None, ledger: Ledger, states: list[Exe
             f"{each.symbol} is still open ({manager.error or each.latest_news})" for each in managed if each.is_open
         ]
         if left:
-            raise UserError("; ".join(left))
+            raise UserError(listing(left, 5))

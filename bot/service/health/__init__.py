@@ -1,1 +1,1 @@
-"""Tells how the daemon is doing: `check`, `status`, the health monitor, and the gauges that Prometheus scrapes."""
+"""Tells how the daemon is doing: `status`, the health monitor, and the gauges that Prometheus scrapes."""

@@ -1,6 +1,10 @@
-"""Monitors the daemon's health: it notices a stale feed, and pings systemd's watchdog and a dead-man switch."""
+"""Monitors the daemon's health, and pings systemd's watchdog and a dead-man switch."""
 
+import asyncio
+import sqlite3
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -10,13 +14,10 @@ from bot.errors import UserError
 from bot.logs import Throttle
 from bot.service import systemd
 from bot.service.execution import ExecutionService
-from bot.service.health.blockers import is_stale
+from bot.service.health.feed_monitor import FeedMonitor
 from bot.service.router import FeedRouter
 from bot.service.runner import StrategyRunner
 from bot.service.services import Services
-from bot.store.journal import Journal
-from strategies.market.hours import is_quiet
-from strategies.settings import DAY
 
 log = structlog.get_logger()
 _STALLED = 10  # seconds without a turn of the loop
@@ -26,9 +27,11 @@ class HealthMonitor:
     def __init__(
         self, runners: Iterable[StrategyRunner], router: FeedRouter, execution: ExecutionService, services: Services
     ) -> None:
-        self._runners, self._router, self._execution = list(runners), router, execution
-        self._journal, self._clock = services.journal, services.clock
-        self.stale_feeds: set[str] = set()  # the strategies whose bars have stopped in an open market
+        self._router, self._execution, self._clock = router, execution, services.clock
+        self.feeds = {
+            runner.name: FeedMonitor(runner, services.journal, self._clock, partial(router.ask_again, runner))
+            for runner in runners
+        }
         self._last_turn = self._clock.monotonic()
 
     def faults(self) -> list[str]:
@@ -36,45 +39,27 @@ class HealthMonitor:
         found = {
             "the event loop has stalled": self._clock.monotonic() - self._last_turn > _STALLED,
             "the feed is not connected": not self._router.is_connected(),
-            "bars are overdue": bool(self.stale_feeds),
+            "bars are overdue": any(feed.state.is_dead for feed in self.feeds.values()),
             "the venue does not answer": not self._execution.is_connected,
         }
         return [fault for fault, holds in found.items() if holds]
 
     async def run(self) -> None:
-        while True:
-            self._last_turn = self._clock.monotonic()
-            systemd.notify("WATCHDOG=1")
-            for runner in self._runners:
-                self._check_feed(runner, self._clock.now())
-            await self._clock.sleep(systemd.watchdog_interval())
-
-    def _check_feed(self, runner: StrategyRunner, now: float) -> None:
-        silent = now - runner.feed.received_at > min(max(2 * runner.strategy.timeframe, 5), 60)
-        if not is_stale(runner.strategy, runner.engine.state, now):
-            if runner.name in self.stale_feeds:
-                self.stale_feeds.remove(runner.name)
-                log.info("bars are fresh again", strategy=runner.name, notify=True)
-        elif not (silent or runner.name in self.stale_feeds) or not expects_bars(runner, self._journal, now):
-            self.stale_feeds.discard(runner.name)
-        elif runner.name not in self.stale_feeds:
-            self.stale_feeds.add(runner.name)
-            if cause := runner.feed.trouble:
-                log.error("the feed's last bar was not taken; nothing opens", strategy=runner.name, cause=cause)
-            else:
-                log.error("bars have stopped in an open market; nothing opens", strategy=runner.name)
-            self._router.ask_again(runner)
-
-
-def expects_bars(runner: StrategyRunner, journal: Journal, now: float) -> bool:
-    """Say whether the market is open. Where its sessions are not known, the same time a week ago tells."""
-    kind, timeframe = runner.strategy.contract.kind, runner.strategy.timeframe
-    if kind != "crypto" and any(is_quiet(now - bars * timeframe) for bars in range(3)):
-        return False
-    if kind in ("crypto", "forex"):
-        return True
-    known = journal.bars_until(runner.name, runner.strategy.traded[0], then := int(now) - 7 * DAY, 3)["time"]
-    return len(known) < 3 or bool(known[0] > then - 3 * timeframe)
+        try:
+            while True:
+                self._last_turn = self._clock.monotonic()
+                systemd.notify("WATCHDOG=1")
+                errors = self._router.errors()
+                for feed in self.feeds.values():
+                    feed.update(errors)
+                    await asyncio.sleep(0)
+                await self._clock.sleep(systemd.watchdog_interval())
+        except asyncio.CancelledError:  # the feed's error may be why the daemon stops
+            if errors := self._router.errors():
+                with suppress(sqlite3.Error):
+                    for feed in self.feeds.values():
+                        feed.note(errors)
+            raise
 
 
 def heartbeat_url() -> str | None:

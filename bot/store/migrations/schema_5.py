@@ -21,6 +21,7 @@ CREATE TABLE trades (
 CREATE TABLE virtual_fills (strategy TEXT, time INTEGER, symbol TEXT, units REAL, price REAL, cost REAL, reason TEXT);
 CREATE TABLE sizer_weeks (strategy TEXT PRIMARY KEY, weeks BLOB NOT NULL);
 CREATE TABLE held_bars (strategy TEXT, symbol TEXT, messages TEXT, PRIMARY KEY (strategy, symbol));
+CREATE TABLE feed_states (strategy TEXT PRIMARY KEY, state TEXT NOT NULL);
 INSERT INTO bars SELECT strategy, time, coalesce(symbol, ''), time, open, high, low, close, volume, spread,
     NULL, NULL, NULL, fresh, NULL FROM old_bars LEFT JOIN symbols USING (strategy);
 INSERT INTO decisions SELECT strategy, time, coalesce(symbol, ''), model, keep, lots, stop, take

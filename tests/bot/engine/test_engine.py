@@ -136,9 +136,13 @@ def test_after_failed_trainings_the_model_serves_until_it_expires_then_the_bot_s
     driver = Driver(fast_strategy(), trending(1500)).feed(505)
     engine, serving, expiry = driver.engine, driver.serving, 500 + 4 * 96 + 1
     assert driver.feed(expiry, failing=True).serving == serving
-    trades = driver.feed(expiry + 2, failing=True).engine.state.sole.account.trades
+    trades = driver.feed(expiry + 2, failing=True).engine.state.of("EURUSD").account.trades
     driver.feed(1100, failing=True)
-    assert (driver.serving, engine.state.sole.account.position.lots, engine.state.sole.account.trades) == (
+    assert (
+        driver.serving,
+        engine.state.of("EURUSD").account.position.lots,
+        engine.state.of("EURUSD").account.trades,
+    ) == (
         None,
         0,
         trades,
@@ -147,4 +151,4 @@ def test_after_failed_trainings_the_model_serves_until_it_expires_then_the_bot_s
         virtual_blocker(engine.strategy, engine.state, 0).text
         == "the model has expired; the last training failed: no memory"
     )
-    assert driver.feed(1500).engine.state.sole.account.trades > trades
+    assert driver.feed(1500).engine.state.of("EURUSD").account.trades > trades

@@ -18,8 +18,8 @@ def test_it_names_each_virtual_entry_and_what_the_next_open_will_hold(hours):
     strategy = fast_strategy(gate="off", hours=hours, policy={"threshold": 0.1, "stop_atr": 2})
     driver, entries = Driver(strategy, bars := trending(1200)).feed(600), 0
     for count in range(600, 1200):
-        before, trades = target(driver), driver.engine.state.sole.account.trades
-        account = driver.feed(count + 1).engine.state.sole.account
+        before, trades = target(driver), driver.engine.state.of("EURUSD").account.trades
+        account = driver.feed(count + 1).engine.state.of("EURUSD").account
         opens = before.lots and before.lots * before.held <= 0
         if account.position.lots or account.trades == trades:  # or else a stop took it within the bar
             assert account.position.lots == before.lots

@@ -212,10 +212,10 @@ def test_while_the_venue_is_down_old_bars_are_still_waited_for():
         takers = list(venue.subscribe("ABC"))
         polling = asyncio.create_task(venue.poll_for(200))
         await clock.sleep(100)
-        assert (venue.news, venue.polling.connected, venue.polling.trouble) == (
+        assert (venue.news, venue.polling.connected, set(map(str, venue.polling.errors.values()))) == (
             {key: [] for key in "ABC"},
             False,
-            "no answer",
+            {"no answer"},
         )
         venue.faults.clear()
         await polling

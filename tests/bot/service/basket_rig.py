@@ -70,7 +70,7 @@ class Rig:
     def start(self, symbols, is_polled=False, **keys):
         """Starts, or starts again as after a kill: only the journal is kept."""
         self.keys = merged(KEYS, keys) | {"symbols": list(symbols)}
-        config = Config.model_validate({"strategies": {"basket": self.keys}}, context=self.path)
+        self.config = config = Config.model_validate({"strategies": {"basket": self.keys}}, context=self.path)
         self.journal.add_strategies(config.strategies)
         strategy = on_terms("basket", config.strategies["basket"], self.journal)
         services = Services(self.path / "state", self.journal, Trainer(), Metrics(), is_polled=is_polled)

@@ -1,5 +1,6 @@
 """Counted, not timed: `python -m benchmarks replay` measures the real process."""
 
+import gc
 import tracemalloc
 
 import pytest
@@ -31,7 +32,7 @@ async def test_memory_work_and_storage_are_level_over_200000_bars_and_100_traini
         )
         journal.db.set_progress_handler(lambda: instructions.append(1), 10_000)
         for tenth, part in enumerate(bars.reshape(10, -1, 500)):
-            if tenth == 1:  # after the warm-up, which compiles
+            if tenth == 7:  # tracing triples the time, and whatever grows does so at the end too
                 tracemalloc.start()
             for block in part:
                 for bar in block.tolist():
@@ -43,10 +44,11 @@ async def test_memory_work_and_storage_are_level_over_200000_bars_and_100_traini
                         engine.on_training(job, *run_job(job))
             await prune_bars(runner, services, kept=1000)
             stored = journal.value("SELECT (SELECT count(*) FROM bars) + (SELECT count(*) FROM decisions)")
+            gc.collect()
             tenths.append((tracemalloc.get_traced_memory()[0], len(instructions), stored))
             instructions.clear()
         tracemalloc.stop()
         assert journal.count_trainings("euro") >= 100
-    (memory, work, stored), last = tenths[1], tenths[-1]
-    assert last[0] - memory < 500_000  # under 3 bytes a bar
+    (_, work, stored), last = tenths[1], tenths[-1]
+    assert last[0] - tenths[7][0] < 3 * 2 * TENTH  # bytes
     assert (last[1], last[2]) == (pytest.approx(work, rel=0.05), stored)

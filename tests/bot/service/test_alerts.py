@@ -23,6 +23,7 @@ log = structlog.get_logger()
 @pytest.fixture(autouse=True)
 def configured(monkeypatch):
     monkeypatch.setattr(logging, "lastResort", logging.lastResort)
+    monkeypatch.setattr("bot.service.telemetry.alerts._FLUSH_TIMEOUT", 120)
     logs.configure("error")
     yield
     structlog.reset_defaults()
@@ -34,7 +35,7 @@ def test_errors_and_notices_reach_a_webhook_whatever_the_log_level(monkeypatch):
         with Alerts(AlertSettings(), sender(), lambda _: None):
             log.warning("only for the log")
             log.error("locked", strategy="<b>euro</b>", cause="by hand")
-            eventually(lambda: receiver.bodies, 10)
+            eventually(lambda: receiver.bodies)
             log.info("real fill", notify=True)
     said = [(body["type"], body["message"]) for body in map(json.loads, receiver.bodies)]
     assert said == [("failure", "<b>euro</b>: locked (cause by hand)"), ("info", "real fill")]
@@ -49,7 +50,7 @@ def test_a_hanging_service_holds_nothing_up_and_a_storm_becomes_one_message():
 
     with Alerts(AlertSettings(), send, lambda _: None):
         log.error("first")
-        eventually(lambda: sent, 10)
+        eventually(lambda: sent)
         for number in range(1000):
             log.error("again")
             log.error(f"fault {number}")
@@ -63,7 +64,7 @@ def test_after_a_burst_it_waits_and_an_error_that_no_service_took_is_kept():
     tries, outcomes = [], []
     with Alerts(AlertSettings(every=3600), lambda text, _: tries.append(text) or False, outcomes.append):
         log.error("locked")
-        eventually(lambda: len(outcomes) == 5, 10)
+        eventually(lambda: len(outcomes) == 5)
         log.error("halted")
     assert outcomes == ["failed"] * 7  # the last two as it stops
     assert tries[-2:] == ["halted", "locked"]

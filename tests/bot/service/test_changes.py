@@ -13,7 +13,7 @@ from bot.errors import UserError
 from bot.feeds.messages import BarMessage
 from bot.model_files import model_path, save_model
 from bot.research.backtest import backtest
-from bot.service.health.check import _evidence
+from bot.service.check.run import _stored
 from bot.service.health.status import status
 from bot.service.services import Services
 from bot.service.start import restore_engine, start_runners
@@ -36,6 +36,10 @@ RIDGE = (ROOT / "examples/ridge.py").read_text()
 
 def refuse(_, error):
     raise error
+
+
+def evidence(config):
+    return _stored("euro", config.strategies["euro"], config)[0].detail
 
 
 class Folder:
@@ -89,19 +93,19 @@ def folder(tmp_path):
 def test_a_comment_or_a_key_that_decides_nothing_keeps_everything(folder, change):
     _, ended = folder.run(folder.config(), until=1350)
     assert (ended.gate.open, ended.paper.trades > 5) == (True, True)
-    assert _evidence("euro", folder.config(**change)) == "kept"
+    assert evidence(folder.config(**change)) == "kept"
     assert folder.run(folder.config(**change))[0] == ended
 
 
 @pytest.mark.parametrize("lots", [0.01, 10])
 def test_a_new_size_keeps_the_evidence_and_goes_on_gathering_the_same(folder, tmp_path_factory, lots):
     _, ended = folder.run(folder.config(), until=1350)
-    assert ended.sole.account.position.lots
+    assert ended.of("EURUSD").account.position.lots
     began, resized = folder.run(folder.config(lots=lots), until=1450)
     assert (began.gate, began.paper, began.lineage) == (ended.gate, ended.paper, ended.lineage)
-    assert began.sole.account.profit == pytest.approx(ended.sole.account.profit)
+    assert began.of("EURUSD").account.profit == pytest.approx(ended.of("EURUSD").account.profit)
     assert {abs(trade.lots) for trade in folder.trades["euro"] if trade.open_time > ended.last_bar} == {lots}
-    assert sum(trade.profit for trade in folder.trades["euro"]) == pytest.approx(resized.sole.account.realised)
+    assert sum(trade.profit for trade in folder.trades["euro"]) == pytest.approx(resized.of("EURUSD").account.realised)
     other = Folder(tmp_path_factory.mktemp("other"))
     other.run(other.config(), until=1350)
     assert resized.gate.total == pytest.approx(other.run(other.config(), until=1450)[1].gate.total, abs=1)
@@ -111,7 +115,7 @@ def test_a_new_size_keeps_the_evidence_and_goes_on_gathering_the_same(folder, tm
 def test_after_a_change_that_decides_the_history_is_walked_again_at_twice_the_odds(folder, change):
     folder.run(folder.config(), until=1350)
     earlier, config = folder.trades["euro"], folder.config(**change)
-    said = _evidence("euro", config)
+    said = evidence(config)
     assert ("costs.slippage" if "costs" in change else "the policy's code") in said
     assert said.endswith("opens at 200")
     began, ended = folder.run(config)
@@ -132,11 +136,11 @@ def test_a_damaged_pinned_model_stays_pinned_and_nothing_trades(folder, alerts):
     file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
     _, ended = folder.run(config, until=1400)
     assert (ended.lineage.pinned, ended.lineage.model, ended.lineage.pending) == (True, file.stem, None)
-    assert (ended.sole.account.position.lots, "the pinned model cannot serve" in alerts()[0]) == (0, True)
+    assert (ended.of("EURUSD").account.position.lots, "the pinned model cannot serve" in alerts()[0]) == (0, True)
     with exclusive(folder.state):
         assert "pinned model cannot be loaded" in status(config)["strategies"]["euro"]["not_trading"]
     file.write_bytes(whole)
-    assert folder.run(config, until=1450)[1].sole.account.trades > ended.sole.account.trades
+    assert folder.run(config, until=1450)[1].of("EURUSD").account.trades > ended.of("EURUSD").account.trades
 
 
 @pytest.mark.parametrize("models", [True, False])

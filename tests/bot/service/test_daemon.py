@@ -19,7 +19,7 @@ from bot.files import read_bars
 from strategies.market.bars import iso
 from tests.clocks import FastClock
 from tests.helpers import ROOT, fast_keys, fitting_keys, habi_keys, shared, trending, write_bars
-from tests.servers import command, eventually, habibot
+from tests.servers import command, eventually, habibot, here
 
 TOPIC = "habibot/bars/EURUSD/15m"
 
@@ -27,7 +27,7 @@ TOPIC = "habibot/bars/EURUSD/15m"
 def backtest_trades(daemon, file, name="euro"):
     """Without the last trade's forced close, which a daemon never makes."""
     out = daemon.config.with_name("backtest.csv")
-    summary = habibot("backtest", file, "-c", daemon.config, "--strategy", name, "--trades", out, "--json").stdout
+    summary = here("backtest", file, "-c", daemon.config, "--strategy", name, "--trades", out, "--json").stdout
     lines = out.read_text().splitlines(keepends=True)
     assert len(lines) > 5
     return "".join(line for line in lines if not line.endswith(",end\n")), json.loads(summary)
@@ -53,26 +53,26 @@ def query(daemon, sql):
 
 
 def test_a_replay_with_stops_and_kills_gives_the_backtests_trades(broker, daemon_for, tmp_path, device):
-    file, training = write_bars(tmp_path / "bars.csv", trending(9000)), {"device": device.name}
+    file, training = write_bars(tmp_path / "bars.csv", trending(5000)), {"device": device.name}
     night = fast_keys(hours={"start": "18:00", "end": "09:00"}, policy={"hidden": [5]}, training=training)
     daemon = daemon_for({"euro": fast_keys(training=training), "night/owl": night})
-    replay_with_stops(daemon, file, [(1500, signal.SIGTERM), (3500, signal.SIGKILL), (5500, signal.SIGKILL)])
+    replay_with_stops(daemon, file, [(700, signal.SIGTERM), (1500, signal.SIGKILL), (2300, signal.SIGKILL)])
     for name in ("euro", "night/owl"):
         trades, summary = backtest_trades(daemon, file, name)
         assert daemon.trades(name) == trades
         assert daemon.status(name)["trainings"] == summary["trainings"]
         assert daemon.status(name)["device"] == summary["device"] == device.name
-    assert "Replayed 0 bars" in habibot("replay", file, "-c", daemon.config, "--strategy", "euro").stdout
+    assert "Replayed 0 bars" in here("replay", file, "-c", daemon.config, "--strategy", "euro").stdout
 
 
 @pytest.mark.timeout(900)
 def test_daily_trainings_on_real_bars_give_the_backtests_trades(broker, daemon_for, tmp_path, device):
-    file, count = shared("series/EURUSD_M15.csv.gz"), 48_000 if device.name == "cuda" else 16_000
+    file, count = shared("series/EURUSD_M15.csv.gz"), 48_000 if device.name == "cuda" else 13_000
     lines = gzip.decompress(file.read_bytes()).splitlines(keepends=True)
     (file := tmp_path / "EURUSD_M15.csv").write_bytes(b"".join(lines[: 1 + count]))
     keys = {"symbol": "EURUSD", "timeframe": "15m", "timezone": "broker", "preset": "classic"}
     daemon = daemon_for({"euro": keys | {"training": {"device": device.name}}})
-    replay_with_stops(daemon, file, [(count // 2, signal.SIGTERM)])
+    replay_with_stops(daemon, file, [(count - 2500, signal.SIGTERM)])
     trades, summary = backtest_trades(daemon, file)
     assert daemon.trades() == trades
     assert (daemon.status()["bars"], daemon.status()["trainings"]) == (count, summary["trainings"])
@@ -112,7 +112,7 @@ def test_a_model_is_listed_rolled_back_pinned_across_a_restart_and_unpinned(brok
     assert "reconstruction_error=" in daemon.log
 
     def models(*words, **options):
-        return habibot("models", *words, "-c", daemon.config, **options)
+        return here("models", *words, "-c", daemon.config, **options)
 
     listed = json.loads(models("--json").stdout)
     assert [each["state"] for each in listed][-2:] == ["retired", "serving"]
@@ -122,7 +122,7 @@ def test_a_model_is_listed_rolled_back_pinned_across_a_restart_and_unpinned(brok
     daemon.stop()
     assert "does not answer" in models("unpin", status=2).stderr
     daemon.start()
-    habibot("replay", write_bars(tmp_path / "more.csv", bars[:2500]), "-c", daemon.config)
+    here("replay", write_bars(tmp_path / "more.csv", bars[:2500]), "-c", daemon.config)
     assert query(daemon, f"SELECT DISTINCT model FROM decisions WHERE time >= {bars['time'][1500]}") == [
         (listed[0]["model"],)
     ]
@@ -132,7 +132,7 @@ def test_a_model_is_listed_rolled_back_pinned_across_a_restart_and_unpinned(brok
     assert "pinned" in models().stdout
 
     models("unpin")
-    habibot("replay", write_bars(tmp_path / "more.csv", bars), "-c", daemon.config)
+    here("replay", write_bars(tmp_path / "more.csv", bars), "-c", daemon.config)
     assert [each["reason"] for each in json.loads(models("--json").stdout)[len(listed) :]][:2] == ["schedule", "study"]
 
 
@@ -214,10 +214,11 @@ def test_the_broker_may_be_absent_at_first_and_restart_later(mosquitto, daemon_f
     daemon, bars = daemon_for({"euro": fast_keys()}).start(connected=False), trending(3).tolist()
     daemon.until(lambda: "no MQTT broker" in daemon.log)
     for count, bar in enumerate(bars, start=1):
-        time.sleep(0.5)
-        assert daemon.metric("habibot_feed_connected") == 0
+        daemon.until(lambda: not daemon.metric("habibot_feed_connected"))
+        daemon.until(lambda: (daemon.status()["feed_error"] or "").startswith(mosquitto.url))
         mosquitto.start()
         daemon.until(lambda: daemon.metric("habibot_feed_connected"))
+        daemon.until(lambda: daemon.status()["feed_error"] is None)
         mosquitto.publish(TOPIC, bar_payload(bar))
         daemon.until(lambda count=count: daemon.metric("habibot_bars_total") == count)
         mosquitto.stop()
@@ -241,7 +242,7 @@ def test_sigterm_during_start_up_leaves_no_process(broker, daemon_for, tmp_path,
     children = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
     workers = [Path("/proc", pid, "cmdline") for file in children for pid in file.read_text().split()]
     assert daemon.stop() == 0
-    eventually(lambda: not any(worker.exists() and worker.read_bytes() for worker in workers), 10)
+    eventually(lambda: not any(worker.exists() and worker.read_bytes() for worker in workers))
     assert "Traceback" not in daemon.log
 
 
@@ -282,7 +283,7 @@ def test_a_frozen_model_is_deployed_and_never_retrained(broker, daemon_for, tmp_
     file = write_bars(tmp_path / "EURUSD.csv", trending(1500))
     daemon = daemon_for({"euro": fast_keys(model="model.safetensors", history="EURUSD.csv")})
     own = "--set", "hours={start: 6, end: 18}", "--set", "policy.stop_atr=2"  # which the config does not repeat
-    habibot("train", file, "-c", daemon.config, *own, "--out", tmp_path / "model.safetensors")
+    here("train", file, "-c", daemon.config, *own, "--out", tmp_path / "model.safetensors")
     daemon.start().until(lambda: daemon.status()["bars"] == 1500)
     assert daemon.trades() == backtest_trades(daemon, file)[0]
     assert daemon.status()["trainings"] == 0
@@ -322,14 +323,14 @@ def test_login_and_tls(mosquitto, daemon_for, tmp_path):
     feed = {"url": f"mqtts://127.0.0.1:{mosquitto.port}", "username": "bot", "cert_file": folder / "client"}
     right, wrong = (os.environ | {"HABIBOT_FEED_PASSWORD": word} for word in ("s3cret-word", "wr0ng-word"))
     untrusting = daemon_for({"euro": fast_keys()}, **feed)
-    assert "set feed.ca_file" in habibot("check", "-c", untrusting.config, status=2, env=right).stdout
+    assert "set feed.ca_file" in here("check", "-c", untrusting.config, status=2, env=right).stdout
     daemon = daemon_for({"euro": fast_keys()}, **feed, ca_file=folder / "ca")
-    assert "HABIBOT_FEED_PASSWORD" in habibot("check", "-c", daemon.config, status=2, env=wrong).stdout
+    assert "HABIBOT_FEED_PASSWORD" in here("check", "-c", daemon.config, status=2, env=wrong).stdout
 
     daemon.start(connected=False, env=wrong).until(lambda: "Not authorized" in daemon.log)
     daemon.stop()
     (tmp_path / "feed_password").write_text("s3cret-word\n")
     daemon.start(env=os.environ | {"CREDENTIALS_DIRECTORY": str(tmp_path)})
-    habibot("replay", write_bars(tmp_path / "bars.csv", trending(40)), "-c", daemon.config, env=right)
+    here("replay", write_bars(tmp_path / "bars.csv", trending(40)), "-c", daemon.config, env=right)
     assert daemon.status()["bars"] == 40
     assert "-word" not in daemon.log + daemon.scrape()

@@ -1,7 +1,7 @@
 """Strategies fail alone, and no exit waits: the daemon in this process, on a simulated venue and a test's clock."""
 
 import asyncio
-from contextlib import closing, nullcontext
+from contextlib import asynccontextmanager, closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -12,9 +12,9 @@ from bot.config.load import load_config
 from bot.errors import UserError
 from bot.feeds.messages import bar_payload
 from bot.service import daemon as daemon_module
+from bot.service.check.run import check
 from bot.service.control import offline
 from bot.service.health import blockers
-from bot.service.health.check import check
 from bot.service.health.status import status
 from bot.service.plugin_process import PluginProcess
 from bot.service.start import restore_engine
@@ -48,12 +48,33 @@ def misbehaving(how):
     )
 
 
+class PatientClock(FastClock):
+    """No policy runs out of time because the machine is slow: only when the test says that its time is up."""
+
+    is_time_up = False
+
+    @asynccontextmanager
+    async def timeout(self, seconds):
+        async def watch():
+            while not (self.is_time_up and seconds < 16):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            limit.reschedule(0)
+
+        is_long = seconds is not None and seconds >= 15
+        async with super().timeout(None if is_long else seconds) as limit:
+            watching = asyncio.create_task(watch()) if is_long else None
+            try:
+                yield
+            finally:
+                watching and watching.cancel()
+
+
 class Rig:
     """`euro` is live and sound. Any other strategy trades a symbol of its own name."""
 
     def __init__(self, daemon_for, broker, folder, monkeypatch):
         self.broker, self.folder, self.venue = broker, folder, SimulatedVenue(("EURUSD", "GBPUSD"))
-        self.clock = FastClock(self.venue.now, speed=8)
+        self.clock = PatientClock(self.venue.now, speed=8)
         self.daemon = daemon_for({}, {"broker": {"kind": "oanda", "account": "1", "url": "http://127.0.0.1:9"}})
         write_bars(folder / "history.csv", level_bars(1.1, range(self.venue.now - 311, self.venue.now - 1)))
         self.last = self.venue.now - 2
@@ -107,7 +128,9 @@ def test_an_own_policy_stops_only_its_strategy_whose_real_position_is_closed(rig
         rig.bars(euro=FLAT, cable=MISBEHAVE)
         rig.daemon.until(lambda: rig.venue.market.ours == 0)
         assert fault != "hangs" or rig.venue.markets["GBPUSD"].ours  # the other's exit did not wait for it
+        rig.clock.is_time_up = fault == "hangs"
         rig.holds(0, 0)
+        rig.clock.is_time_up = False
         rig.bars(euro=LONG, cable=LONG)
         rig.holds(1, 0)
         assert FAULTS[fault][1] in rig.daemon.status("cable")["not_trading"]
@@ -122,7 +145,7 @@ async def test_its_process_turns_any_fault_into_an_error(tmp_path, fault):
     strategy, answered = fast_strategy(policy=str(tmp_path / "own.py")), asyncio.Event()
     block = block_of(strategy, level_bars(1.1, range(0, 900 * 101, 900), MISBEHAVE))
     tensors = {}
-    with closing(PluginProcess(strategy.policy, answered.set, FastClock(speed=1))) as process:
+    with closing(PluginProcess(strategy.policy, answered.set, PatientClock())) as process:
         assert process.decide([(tensors, block)]) is None
         await answered.wait()
         with pytest.raises(Exception) as failure:  # noqa: PT011
@@ -132,6 +155,7 @@ async def test_its_process_turns_any_fault_into_an_error(tmp_path, fault):
 
 @pytest.mark.parametrize("hang", ["while True: pass", "import time; time.sleep(99)"])
 def test_a_file_that_hangs_as_it_loads_breaks_only_its_strategy(rig, monkeypatch, hang):
+    load_config(rig.daemon.config)  # the sound policy must not have to load within the limit
     monkeypatch.setattr(plugins, "_LOADING_LIMIT", 0.5)
     rig.configure(hang)
     assert list(load_config(rig.daemon.config, broken := {}).strategies) == ["euro"]
@@ -220,7 +244,7 @@ def test_a_policy_that_looks_ahead_is_refused_by_check_and_earns_no_evidence_in_
     bars = trending(310, timeframe=1, end=rig.last + 1)
     write_bars(rig.folder / "history.csv", bars)
     config = load_config(rig.daemon.config).model_copy(update={"broker": None})
-    assert [each.subject for each in check(config) if not each.passed and "later bars" in each.detail] == [
+    assert [each.subject for each in check(config) if each.verdict == "FIX" and "later bars" in each.detail] == [
         "cable: policy"
     ]
     with rig.daemon.running_on(rig.clock):

@@ -286,7 +286,7 @@ async def test_a_strategy_that_a_reload_finds_removed_opens_nothing(live):
         live.set("other", live=False)
         live.tell("reload")
         await live.bars(LONG, KEEP)
-        assert (live.runners["euro"].engine.state.sole.account.position.lots, live.stage.orders) == (0.1, 0)
+        assert (live.runners["euro"].engine.state.of("EURUSD").account.position.lots, live.stage.orders) == (0.1, 0)
 
 
 @pytest.mark.parametrize("live", ["mt5"], indirect=True)

@@ -38,7 +38,9 @@ def test_any_visible_name_passes_through_a_daemon(broker, daemon_for, tmp_path):
     assert not set("+#") & set(topic)
     assert daemon.metric("habibot_bars_total", strategy=NAME) == 700
     assert daemon.status("other")["bars"] == 0
-    assert daemon.tell("status").stdout.startswith(f"strategy        {NAME}\nsymbol          {NAME}\n")
+    assert daemon.tell("status", "--strategy", NAME).stdout.startswith(
+        f"strategy        {NAME}\nsymbol          {NAME}\n"
+    )
     header, *trades = csv.reader(daemon.trades(NAME).splitlines())
     assert {len(trade) for trade in trades} == {len(header)}
     (model, *_) = sorted((tmp_path / "state" / "models").iterdir())

@@ -102,7 +102,7 @@ async def test_a_trainer_that_raises_leaves_the_old_model_until_it_expires(tmp_p
         assert engine.state.lineage.last_training.failure
         assert engine.state.lineage.model == serving
         await send(700, fresh=False)
-        assert (engine.state.lineage.model, engine.state.sole.account.position.lots) == (None, 0)
+        assert (engine.state.lineage.model, engine.state.of("EURUSD").account.position.lots) == (None, 0)
         assert "CUDA_ERROR_OUT_OF_MEMORY" in virtual_blocker(engine.strategy, engine.state, now=0).text
 
 

@@ -20,7 +20,7 @@ from kernels.device import open_device
 from strategies.portfolio.panel import Panel
 from tests.bot.training.dask_processes import Dask
 from tests.helpers import ROOT, fast_keys, fast_strategy, market_of, same, trending, write_bars
-from tests.servers import Daemon, command, eventually, habibot
+from tests.servers import Daemon, command, eventually, here
 
 pytest.importorskip("distributed")
 
@@ -48,7 +48,7 @@ def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(tmp_path):
     (policy := tmp_path / "held.py").write_text((ROOT / "examples/ridge.py").read_text() + HELD)
     file = write_bars(tmp_path / "EURUSD.csv", trending(1500))
     sweep = "sweep", file, "--policy", policy, "--set", "training.window=500", "--grid", "policy.penalty=1,2,3,4,5,6"
-    local = habibot(*sweep, "--json", "--results", tmp_path / "local").stdout
+    local = here(*sweep, "--json", "--results", tmp_path / "local").stdout
     assert len({row["net_profit"] for row in json.loads(local)["results"]}) > 1
 
     (tmp_path / "hold").touch()
@@ -113,7 +113,7 @@ def test_a_worker_with_other_code_refuses(tmp_path, monkeypatch):
         assert "install the same on both" in told[0]
         file = write_bars(tmp_path / "EURUSD.csv", trending(50))
         sweep = "sweep", file, "--cluster", dask.address, "--results", tmp_path / "results"
-        assert "install the same on both" in habibot(*sweep, status=2).stderr
+        assert "install the same on both" in here(*sweep, status=2).stderr
 
 
 def test_the_daemon_trains_over_tls_and_trades_on_when_the_cluster_goes(tmp_path, broker, monkeypatch):
@@ -133,7 +133,7 @@ def test_the_daemon_trains_over_tls_and_trades_on_when_the_cluster_goes(tmp_path
         (worker,) = dask.workers(1)
         try:
             daemon.start()
-            habibot("replay", first, "-c", daemon.config)
+            here("replay", first, "-c", daemon.config)
             assert f"device='cpu at {dask.address}'" in daemon.log
             assert "/msgpack/" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()  # Dask would load it
 
@@ -145,7 +145,7 @@ def test_the_daemon_trains_over_tls_and_trades_on_when_the_cluster_goes(tmp_path
 
             worker.terminate()
             worker.wait()
-            habibot("replay", whole, "-c", daemon.config)
+            here("replay", whole, "-c", daemon.config)
             assert daemon.log.count("it has no workers") == 1
             assert "device='cpu'" in daemon.log
 
@@ -189,7 +189,7 @@ def test_a_worker_trains_on_its_own_device_and_gives_the_local_trades(tmp_path, 
     with Dask(tmp_path) as dask:
         dask.scheduler()
         dask.workers(1)
-        done = habibot(*backtest, "--cluster", dask.address)
-    there, here = json.loads(done.stdout), json.loads(habibot(*backtest).stdout)
-    assert there.pop("device") == f"{here.pop('device')} at {dask.address}"
-    assert there == here
+        done = here(*backtest, "--cluster", dask.address)
+    there, local = json.loads(done.stdout), json.loads(here(*backtest).stdout)
+    assert there.pop("device") == f"{local.pop('device')} at {dask.address}"
+    assert there == local

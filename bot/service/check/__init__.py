@@ -1,0 +1,1 @@
+"""Runs `habibot check`: it tries each thing that the daemon will need, without changing its state."""
