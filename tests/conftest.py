@@ -28,12 +28,18 @@ def _turn(request):
 @pytest.fixture(scope="session", autouse=True)
 def _trainers_at_the_usual_priority():
     """At their own they get no turn on a busy machine. The test of the systemd unit still runs one so."""
-    start = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; from bot.training import trainer; "
+    start = """
+import gc, os
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.disable()  # imports leave little garbage, and a collection would only slow them
+import bot.cli, bot.service.daemon
+gc.enable()
+bot.training.trainer._lower_priority = int
+bot.cli.main()
+"""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "_lower_priority", int)
-        patch.setattr(
-            Daemon, "program", ("-c", f"{start}trainer._lower_priority = int; import bot.cli; bot.cli.main()")
-        )
+        patch.setattr(Daemon, "program", ("-c", start))
         yield
 
 

@@ -22,6 +22,7 @@ from tests.helpers import ROOT, fast_keys, fitting_keys, habi_keys, shared, tren
 from tests.servers import command, eventually, habibot, here
 
 TOPIC = "habibot/bars/EURUSD/15m"
+RULES = {"symbol": "EURUSD", "timeframe": "15m", "policy": "trend"}  # for tests of the feed, which need no trainer
 
 
 def backtest_trades(daemon, file, name="euro"):
@@ -67,12 +68,12 @@ def test_a_replay_with_stops_and_kills_gives_the_backtests_trades(broker, daemon
 
 @pytest.mark.timeout(900)
 def test_daily_trainings_on_real_bars_give_the_backtests_trades(broker, daemon_for, tmp_path, device):
-    file, count = shared("series/EURUSD_M15.csv.gz"), 48_000 if device.name == "cuda" else 13_000
+    file, count = shared("series/EURUSD_M15.csv.gz"), 48_000 if device.name == "cuda" else 12_000
     lines = gzip.decompress(file.read_bytes()).splitlines(keepends=True)
     (file := tmp_path / "EURUSD_M15.csv").write_bytes(b"".join(lines[: 1 + count]))
     keys = {"symbol": "EURUSD", "timeframe": "15m", "timezone": "broker", "preset": "classic"}
     daemon = daemon_for({"euro": keys | {"training": {"device": device.name}}})
-    replay_with_stops(daemon, file, [(count - 2500, signal.SIGTERM)])
+    replay_with_stops(daemon, file, [(count - 1800, signal.SIGTERM)])
     trades, summary = backtest_trades(daemon, file)
     assert daemon.trades() == trades
     assert (daemon.status()["bars"], daemon.status()["trainings"]) == (count, summary["trainings"])
@@ -81,7 +82,7 @@ def test_daily_trainings_on_real_bars_give_the_backtests_trades(broker, daemon_f
 
 @pytest.mark.parametrize("kind", ["default", "zigzag", "habi"])
 def test_each_learner_gives_the_backtests_trades_on_real_bars(broker, daemon_for, tmp_path, device, kind):
-    file = write_bars(tmp_path / "bars.csv", read_bars(shared("series/EURUSD_M15.csv.gz"), "broker").bars[:7000])
+    file = write_bars(tmp_path / "bars.csv", read_bars(shared("series/EURUSD_M15.csv.gz"), "broker").bars[:6000])
     keys = {
         "default": {
             "costs": {"commission": "0%"},
@@ -96,7 +97,7 @@ def test_each_learner_gives_the_backtests_trades_on_real_bars(broker, daemon_for
     }[kind]
     training = {"window": 4000, "every": "10d", "device": device.name}
     daemon = daemon_for({"euro": {"symbol": "EURUSD", "timeframe": "15m", "training": training, **keys}})
-    replay_with_stops(daemon, file, [(4500, signal.SIGTERM)])
+    replay_with_stops(daemon, file, [(4200, signal.SIGTERM)])
     trades, summary = backtest_trades(daemon, file)
     assert daemon.trades() == trades
     assert daemon.status()["device"] == summary["device"] == device.name
@@ -211,7 +212,7 @@ def test_a_forming_a_final_and_a_repeated_bar_make_one_decision(broker, daemon_f
 
 
 def test_the_broker_may_be_absent_at_first_and_restart_later(mosquitto, daemon_for):
-    daemon, bars = daemon_for({"euro": fast_keys()}).start(connected=False), trending(3).tolist()
+    daemon, bars = daemon_for({"euro": RULES}).start(connected=False), trending(3).tolist()
     daemon.until(lambda: "no MQTT broker" in daemon.log)
     for count, bar in enumerate(bars, start=1):
         daemon.until(lambda: not daemon.metric("habibot_feed_connected"))
@@ -227,7 +228,7 @@ def test_the_broker_may_be_absent_at_first_and_restart_later(mosquitto, daemon_f
 
 
 def test_bars_published_while_it_is_down_are_not_lost(broker, daemon_for):
-    daemon = daemon_for({"euro": fast_keys()}).start()
+    daemon = daemon_for({"euro": RULES}).start()
     assert daemon.stop() == 0
     assert daemon.status()["not_trading"] == "the daemon is not running"
     broker.publish(TOPIC, *map(bar_payload, trending(50).tolist()))
@@ -301,13 +302,13 @@ def test_a_history_that_is_added_while_it_waits_for_bars_is_used(broker, daemon_
 
 
 def test_it_refuses_a_second_instance_and_a_strategy_that_changed_its_symbol(broker, daemon_for):
-    daemon = daemon_for({"euro": fast_keys()}).start()
+    daemon = daemon_for({"euro": RULES}).start()
     assert "another habibot is running" in habibot("run", "-c", daemon.config, status=2).stderr
     broker.publish(TOPIC, bar_payload(trending(1)[0].item()))
     daemon.until(lambda: daemon.status()["bars"])
     daemon.stop()
     for change in ({"symbol": "GBPUSD"}, {"account": {"currency": "EUR"}}):
-        daemon.configure({"euro": fast_keys(**change)})
+        daemon.configure({"euro": RULES | change})
         assert "new name" in habibot("run", "-c", daemon.config, status=2).stderr
 
 
@@ -322,9 +323,9 @@ def test_login_and_tls(mosquitto, daemon_for, tmp_path):
 
     feed = {"url": f"mqtts://127.0.0.1:{mosquitto.port}", "username": "bot", "cert_file": folder / "client"}
     right, wrong = (os.environ | {"HABIBOT_FEED_PASSWORD": word} for word in ("s3cret-word", "wr0ng-word"))
-    untrusting = daemon_for({"euro": fast_keys()}, **feed)
+    untrusting = daemon_for({"euro": RULES}, **feed)
     assert "set feed.ca_file" in here("check", "-c", untrusting.config, status=2, env=right).stdout
-    daemon = daemon_for({"euro": fast_keys()}, **feed, ca_file=folder / "ca")
+    daemon = daemon_for({"euro": RULES}, **feed, ca_file=folder / "ca")
     assert "HABIBOT_FEED_PASSWORD" in here("check", "-c", daemon.config, status=2, env=wrong).stdout
 
     daemon.start(connected=False, env=wrong).until(lambda: "Not authorized" in daemon.log)

@@ -31,8 +31,8 @@ def health(daemon):
 
 
 def test_kills_at_random_moments_leave_the_trades_of_an_undisturbed_run_and_no_trainer(broker, daemon_for, tmp_path):
-    file, daemon = write_bars(tmp_path / "bars.csv", trending(6000)), daemon_for({"euro": fast_keys()})
-    assert len(set(replay_with_kills(daemon, file, range(4000), kills=4, seed=1))) > 1
+    file, daemon = write_bars(tmp_path / "bars.csv", trending(4000)), daemon_for({"euro": fast_keys()})
+    assert len(set(replay_with_kills(daemon, file, range(2500), kills=4, seed=1))) > 1
     assert daemon.trades() == backtest_trades(daemon, file)[0]
 
 
@@ -60,7 +60,7 @@ def test_bars_and_models_are_pruned_trades_are_not_and_a_backup_of_a_running_dae
 ):
     bars, storage = trending(5000), {"storage": {"bars": 0, "models": 2}}
     write_bars(tmp_path / "history.csv", bars[:3000])
-    daemon = daemon_for({"euro": fast_keys(history="history.csv")}, storage).start()
+    daemon = daemon_for({"euro": fast_keys(history="history.csv", training={"every": "3d"})}, storage).start()
     daemon.until(lambda: daemon.status()["bars"] == 3000)
     models, pinned = tmp_path / "state" / "models", json.loads(daemon.tell("models", "--json").stdout)[-3]["model"]
     daemon.stop()

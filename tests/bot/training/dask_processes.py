@@ -1,5 +1,6 @@
 """A real Dask cluster, on loopback only."""
 
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ from tests.helpers import ROOT
 from tests.servers import eventually, free_port, listening
 
 PRIVATE = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+ONE_THREAD = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # as `habibot` itself starts
 
 
 class Dask:
@@ -40,5 +42,5 @@ class Dask:
     def _start(self, role, checkout, *options):
         command = sys.executable, "-m", f"distributed.cli.dask_{role}", *PRIVATE, *self.options, *options
         with (self.folder / "dask.log").open("a") as log:
-            self.processes.append(subprocess.Popen(list(map(str, command)), stderr=log, cwd=checkout))
+            self.processes.append(subprocess.Popen(list(map(str, command)), stderr=log, cwd=checkout, env=ONE_THREAD))
         return self.processes[-1]

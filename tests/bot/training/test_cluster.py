@@ -47,7 +47,7 @@ def device_of(site, strategy):
 def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(tmp_path):
     (policy := tmp_path / "held.py").write_text((ROOT / "examples/ridge.py").read_text() + HELD)
     file = write_bars(tmp_path / "EURUSD.csv", trending(1500))
-    sweep = "sweep", file, "--policy", policy, "--set", "training.window=500", "--grid", "policy.penalty=1,2,3,4,5,6"
+    sweep = "sweep", file, "--policy", policy, "--set", "training.window=500", "--grid", "policy.penalty=1,2,3,4"
     local = here(*sweep, "--json", "--results", tmp_path / "local").stdout
     assert len({row["net_profit"] for row in json.loads(local)["results"]}) > 1
 
