@@ -3,6 +3,8 @@
 They are stored at once and read back in blocks, so a backlog costs no memory and survives a stop.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import structlog
@@ -45,6 +47,17 @@ class Backlog:
                 self.late.add(symbol)
                 step = last
             self.taken = min(self.taken, step - 1)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Open one in which bars are stored. If it fails they count as unstored, or later ones would leave a hole."""
+        before = self.arrived, self.unstored, self._stored
+        try:
+            with self._journal.transaction():
+                yield
+        except BaseException:
+            self.arrived, self.unstored, self._stored = before
+            raise
 
     def store(self) -> list[Row]:
         """Write the bars that have arrived, and return them. It needs a transaction."""

@@ -142,7 +142,7 @@ class StrategyRunner:
         started, feed, step = self._clock.monotonic(), self.feed, None
         if not (feed.is_behind or feed.has_delistings):
             return False
-        with self._journal.transaction():
+        with feed.backlog.transaction():
             if moved := bool(feed.backlog.late):
                 self._hold_through_past_bars()
             elif feed.is_behind:

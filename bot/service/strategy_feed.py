@@ -95,7 +95,7 @@ class StrategyFeed:
         for admitted in admission.admit(message._replace(fresh=fresh), now):
             self._take(intake, admitted, now)
         if was_holding or admission.held:
-            with self._journal.transaction():  # together, so that no kill leaves a hole or loses a released bar
+            with self.backlog.transaction():  # together, so that no kill leaves a hole or loses a released bar
                 self.backlog.store()
                 self._journal.hold_bars(self._name, symbol, admission.held)
             self._wake()
@@ -145,7 +145,7 @@ class StrategyFeed:
 
     def store(self) -> None:
         if self.backlog.arrived:
-            with self._journal.transaction():
+            with self.backlog.transaction():
                 self.backlog.store()
 
     async def keep_waiting(self) -> None:

@@ -2,7 +2,9 @@
 
 import random
 import shutil
+import sqlite3
 from contextlib import closing
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -203,3 +205,14 @@ def test_a_folder_replayed_through_mosquitto_with_kills_gives_the_backtests_fill
     expected = fills_of(backtest_of(folder, keys))
     assert daemon.tell("trades", "--fills").stdout == "".join(expected)
     assert daemon.trades().startswith("symbol,open_time,")
+
+
+def test_bars_outlast_a_transaction_that_fails_so_that_later_ones_leave_no_hole(running):
+    running.send_days({"A": COINS["A"], "B": COINS["B"]}, day(170), day(171))
+    running.send("C", COINS["C"][170:171])
+    full = sqlite3.OperationalError("full")
+    with patch.object(running.journal, "save_engine_state", side_effect=full), pytest.raises(type(full)):
+        running.decide()
+    running.send("C", COINS["C"][171:172])  # it comes before the daemon has stopped
+    running.runner.close()
+    assert running.journal.bars_after("basket", "C", day(169), 9)[0]["time"].tolist() == [day(170), day(171)]
