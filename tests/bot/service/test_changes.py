@@ -61,7 +61,7 @@ class Folder:
             self.runner = runner = asyncio.run(start_runners(config.strategies, services, None, refuse))["euro"]
             engine, before = runner.engine, runner.engine.state.model_copy(deep=True)
             engine.decide_with(decider_for(runner.strategy.policy, 0))
-            self.first_target = engine.snapshot(False, True).target_at(0)
+            self.first_target = engine.snapshot().target("EURUSD")
             for bar in BARS[BARS["time"] > journal.last_received("euro")][: max(0, until - 1300)].tolist():
                 runner.feed.receive("EURUSD", BarMessage(bar, True, None), False, bar[0] + 900)
             while runner.feed.is_behind:
