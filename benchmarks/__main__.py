@@ -36,6 +36,7 @@ SUITES = (
     "replay",
     "kills",
     "orders",
+    "polls",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from decimal import Decimal
 
 from structlog.typing import FilteringBoundLogger
@@ -16,6 +16,8 @@ from bot.execution.state import ExecutionState
 from bot.venues.venue import ZERO, OrderReport, OrderRequest, Quote, Venue
 from kernels.limits import ENTRY_WINDOW
 
+Job = Callable[[], Coroutine[None, None, None]]
+"""Calls to the venue about one symbol, which run while the polls go on."""
 _LIFE = 10  # seconds in which an order must reach the venue
 _LONGEST_WAIT, _WAIT_WHILE_CLOSED = 60, 900  # between tries of an exit. An entry's also grow to the second
 _FAILURES_BEFORE_ALERT = 3
@@ -177,7 +179,8 @@ class OrderTracker:
         order.finalised = True
         self._outcomes[order.state] += 1
         is_expected = kind == "exit" and self._was_closed  # and no reason for an alert
-        self._failures[kind] = 0 if order.booked else 1 if is_expected else self._failures[kind] + 1
+        is_done = order.booked or (kind == "exit" and not self._state.position.units)
+        self._failures[kind] = 0 if is_done else 1 if is_expected else self._failures[kind] + 1
         unconfirmed = order.state in ("cancelled", "lost")  # venues have reported filled orders as cancelled
         if unconfirmed:
             orders.unconfirmed_until = now + GRACE

@@ -84,9 +84,13 @@ class Decision:
         size = tracking.size_to_hold(exact, kept, self.sizes, self._enters, moved, is_over, rules)
         may_add = target.fresh and may_enter
         units = self.to_units(size)
-        if size == kept or (size > kept and not may_add):
+        if size == kept:
             units = held if kept else ZERO
+        elif not may_add:
+            units = clamp_toward_zero(units, state.position.units + state.orders.may_add)
         is_unfilled = abs(units) > abs(clamp_toward_zero(state.position.units, units))
+        if self._enters and not (rules.tracks or is_unfilled):
+            state.goal.note_ratio(float(units) / target.lots)
         state.goal.take(target, units, may_add and is_unfilled and (self._enters or rules.tracks), self._lapses())
         return self._enters and not size
 
@@ -103,6 +107,6 @@ def _protected(context: DecisionContext, side: int, rules: Rules) -> DecisionCon
     """Give a sized position, which has no stop in the virtual account, its protective one."""
     if not rules.is_sized:
         return context
-    distance = tracking.stop_distance(context.atr, context.close, rules)
+    distance = tracking.stop_distance(context.atr, context.close, side, rules)
     stop = distance and context.close - side * distance
     return context._replace(stop=stop, take=0, stop_distance=distance, take_distance=0)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,10 @@ import structlog
 from bot.engine.snapshot import TargetSnapshot
 from bot.execution.blackouts import seconds_left
 from bot.execution.ledger import Ledger
-from bot.execution.order_manager import Job, OrderManager, Reading
+from bot.execution.order_manager import OrderManager
+from bot.execution.order_tracker import Job
 from bot.execution.position import Fill
-from bot.execution.pretrade import Entry, OrderDeniedError
+from bot.execution.pretrade import Entry, OrderDeniedError, Reading
 from bot.execution.risk_engine import RiskEngine, Usage
 from bot.execution.rules import rules_of
 from bot.execution.sizing import Decision
@@ -92,6 +94,18 @@ class StrategyManager:
         """Work out what each of these symbols wants by itself."""
         assert self.snapshot is not None
         profit, equity = self._risk.profits(self.state)[0], self._risk.account.equity
+        for symbol, manager in self.managers.items():  # like the virtual account's, it is as if all were closed
+            if (
+                (target := self.snapshot.target(symbol))
+                and target.market
+                and (position := manager.state.position).units
+            ):
+                profit -= _commission(
+                    manager.state,
+                    position.units,
+                    position.quotes[-1].bid if position.quotes else position.price,
+                    target.market,
+                )
         for manager, decision in decisions:
             # Profit in another currency than the capital's says nothing of how that has grown.
             own = profit if self.state.currency == decision.terms.currency else 0
@@ -108,13 +122,13 @@ class StrategyManager:
         self._scaled_by = limit
         for manager, decision in decisions:
             if decision.settle(scale, is_over, self.snapshot.may_enter):
-                manager.skip_entry("its size is under the venue's smallest order")
+                manager.entries.skip("its size is under the venue's smallest order")
 
     def entries_due(self, readings: Readings, now: float) -> list[tuple[OrderManager, Entry]]:
         """Return the entries that pass their checks."""
         if self.snapshot is None:
             return []
-        risk, due = self.snapshot.strategy.risk, []
+        risk, equity, due = self.snapshot.strategy.risk, self._risk.account.equity, []
 
         @cache
         def blackout(kind: Kind) -> str | None:
@@ -125,10 +139,10 @@ class StrategyManager:
             if manager.state.goal.adds and manager.decision and manager in readings:
                 barred = blackout(manager.decision.terms.contract.kind)
                 try:
-                    if entry := manager.entry_due(readings[manager], risk, barred, self._risk.account.equity, now):
+                    if entry := manager.entries.due(manager.decision, readings[manager], risk, barred, equity, now):
                         due.append((manager, entry))
                 except OrderDeniedError as denial:
-                    manager.skip_entry(str(denial))
+                    manager.entries.skip(str(denial))
         return due
 
     def share_room(self, due: list[tuple[OrderManager, Entry]], now: float) -> Iterator[tuple[OrderManager, Job]]:
@@ -147,22 +161,28 @@ class StrategyManager:
                 size = min(size_in_room(size, entry.kept, share, room.lots(lot), manager.decision.sizes.step), size)
             limited = entry._replace(size=size, cut_by=limit if size < entry.size else entry.cut_by)
             try:
-                if manager.opens and entries_left <= 0:
+                if manager.entries.opens and entries_left <= 0:
                     raise OrderDeniedError(f"{entry_limit} is reached")
-                units = manager.limit_entry(limited)
+                units = manager.entries.limit(manager.decision, limited)
             except OrderDeniedError as denial:
-                manager.skip_entry(str(denial))
+                manager.entries.skip(str(denial))
                 continue
             used = Usage.of(manager.state, float(units), entry.unit_value)
             room = room.less(used)
             if waits_for := at_worst.share_of(Usage().plus(used, 1 - 1e-9))[1]:
                 manager.tracker.note_waiting(f"it waits for the room that exits are making under {waits_for}")
                 continue
-            at_worst, entries_left = at_worst.less(used), entries_left - manager.opens
-            yield manager, manager.enter(limited, units, now)
+            at_worst, entries_left = at_worst.less(used), entries_left - manager.entries.opens
+            yield manager, manager.entries.begin(manager.decision, limited, units, now)
 
 
 def _gap(state: ExecutionState, fill: Fill, market: "Market") -> float:
     """Return what a fill cost beyond the virtual one: by its price, and by its commission."""
-    rates, size = market.rates, abs(float(fill.units)) * state.position.conversion
-    return fill.fee + size * ((fill.slippage or 0) - rates.commission * fill.price - rates.fixed_commission)
+    slippage = (fill.slippage or 0) * abs(float(fill.units)) * state.position.conversion
+    return slippage + fill.fee - _commission(state, fill.units, fill.price, market)
+
+
+def _commission(state: ExecutionState, units: Decimal, price: float, market: "Market") -> float:
+    """Return what the virtual account would pay for a fill."""
+    rates = market.rates
+    return abs(float(units)) * state.position.conversion * (rates.commission * price + rates.fixed_commission)

@@ -79,12 +79,6 @@ class StrategyFeed:
     def has_delistings(self) -> bool:
         return bool(self._ending)
 
-    @property
-    def trouble(self) -> str | None:
-        """Why the latest message of some symbol was not taken."""
-        found = ((symbol, cause) for symbol, each in self.intakes.items() if (cause := each.admission.trouble))
-        return next((f"{symbol}: " * (len(self.intakes) > 1) + cause for symbol, cause in found), None)
-
     def cursor(self, symbol: str) -> Cursor:
         # Bars that were held or dropped need not be sent again, and must not keep a publisher waiting.
         intake, own, taken = self.intakes[symbol], self._engine.state.symbols.get(symbol), self.backlog.taken
@@ -101,7 +95,7 @@ class StrategyFeed:
         for admitted in admission.admit(message._replace(fresh=fresh), now):
             self._take(intake, admitted, now)
         if was_holding or admission.held:
-            with self._journal.transaction():  # together, so that no kill leaves a hole or loses a released bar
+            with self.backlog.transaction():  # together, so that no kill leaves a hole or loses a released bar
                 self.backlog.store()
                 self._journal.hold_bars(self._name, symbol, admission.held)
             self._wake()
@@ -151,7 +145,7 @@ class StrategyFeed:
 
     def store(self) -> None:
         if self.backlog.arrived:
-            with self._journal.transaction():
+            with self.backlog.transaction():
                 self.backlog.store()
 
     async def keep_waiting(self) -> None:

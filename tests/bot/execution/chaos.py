@@ -79,7 +79,9 @@ class Chaos(SimulatedVenue):
         assert not market.is_shut, "an entry into a shut market"
         assert side * (market.bid + SPREAD * (side < 0) - float(order.stop)) > 0, "an entry without a stop"
         stopped_at, held = self.stopped.get(order.symbol, (0, 0))
-        assert held * side <= 0 or self.now - stopped_at <= self.position_lag, "an entry after a stop"
+        # If an order that was given up has filled and been stopped, only the history can tell.
+        unseen = max(self.position_lag, self.history_lag * self.had_a_late_fill(order.symbol))
+        assert held * side <= 0 or self.now - stopped_at <= unseen, "an entry after a stop"
         coming = [each for _, each in self.delayed if not each.reduce_only] + [order]
 
         def value(symbols):
@@ -112,11 +114,13 @@ class Chaos(SimulatedVenue):
             is_cut_again = before * sent.lots > 0 and any(self.endings[each.id][1].filled for each in filled)
             assert not is_cut_again or abs(after) >= abs(sent.lots) - _SLACK, "a cut doubled"
 
+    def had_a_late_fill(self, symbol):
+        ends = ((each, self.endings[each.id][0]) for each in self.sent if each.id in self.endings)
+        return any(each.symbol == symbol and at - each.sent > _GIVEN_UP for each, at in ends)
+
     def is_unruly(self, order):
         """Whether a stop, or an order that came after it was given up, may have moved the position unseen."""
-        ends = [(each, self.endings[each.id][0]) for each in self.sent if each.id in self.endings]
-        is_late = any(each.symbol == order.symbol and at - each.sent > _GIVEN_UP for each, at in ends)
-        return is_late or self.now - order.sent > _GIVEN_UP or order.symbol in self.stopped
+        return self.had_a_late_fill(order.symbol) or self.now - order.sent > _GIVEN_UP or order.symbol in self.stopped
 
     def deal(self, market, ours, theirs, cause, order=None):
         if ours and cause in ("stop", "take"):
@@ -217,11 +221,11 @@ async def run(seed):
     venue.calm, venue.refuses_stops, venue.drops_stops = True, False, False
     for market in venue.markets.values():
         market.is_shut = market.is_delisted
-    for seconds in (121, 121, *[35] * 4):
+    for seconds in (121, 121, *[50] * 5):
         await venue.step(seconds)
+    _check_the_books(venue)
     await _settle_on_a_last_target(venue)
-    for symbol, manager in venue.harness.managers.items():
-        _check_the_books(venue, manager.state, venue.markets[symbol])
+    _check_the_books(venue)
     venue.tally["orders"] = len(venue.sent)
     return venue.tally
 
@@ -240,6 +244,8 @@ async def _settle_on_a_last_target(venue):
             venue.changed[symbol] = venue.now
     for _ in range(4):
         await venue.step(50)
+    if venue.touched and venue.limits is TIGHT:
+        return  # what the user's trades have left in doubt takes up room
     for symbol, script in harness.scripts.items():
         if (
             symbol not in venue.touched
@@ -249,7 +255,12 @@ async def _settle_on_a_last_target(venue):
             assert abs(float(script.market.ours / LOT) - script.target.lots) <= _SLACK, "the target was not reached"
 
 
-def _check_the_books(venue, state, market):
+def _check_the_books(venue):
+    for symbol, manager in venue.harness.managers.items():
+        _check_symbol(venue, manager.state, venue.markets[symbol])
+
+
+def _check_symbol(venue, state, market):
     position = state.position
     assert not state.orders.under_way
     assert not state.orders.latest or venue.harness.ledger.order(state.orders.latest.request.id) == state.orders.latest
