@@ -55,7 +55,8 @@ def basket(device: Device, bars: Path) -> None:
         daemon.tell("backtest", bars, "--fills", folder / "fills.csv")
         expected, started = (folder / "fills.csv").read_text().splitlines(), time.monotonic()
         days = len({line[:10] for line in expected})  # no more than its rounds
-        decided = replay_with_kills(daemon, bars, range(days), BASKET_KILLS, seed=0)
+        slowly = ("--rate", 400) * (days < 100 * BASKET_KILLS)  # or it would be over after a few kills
+        decided = replay_with_kills(daemon, bars, range(days), BASKET_KILLS, seed=0, options=slowly)
         fills, facts = daemon.tell("trades", "--fills").stdout.splitlines(), daemon.status()
     closed = {line for line in fills if line.endswith(",end")}
     if fills != [line for line in expected if not line.endswith(",end") or line in closed]:

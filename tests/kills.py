@@ -26,10 +26,12 @@ def is_alive(process):
     return False
 
 
-def replay_with_kills(daemon, file, marks, kills, seed):
+def replay_with_kills(daemon, file, marks, kills, seed, options=()):
     """Kills after some of these numbers of bars. Returns the number at each kill; one in ten falls in the start-up."""
     chance, decided = random.Random(seed), []
-    replay = subprocess.Popen(command("replay", file, "-c", daemon.config), cwd=ROOT, stdout=subprocess.DEVNULL)
+    replay = subprocess.Popen(
+        command("replay", file, "-c", daemon.config, *options), cwd=ROOT, stdout=subprocess.DEVNULL
+    )
     try:
         for mark in sorted(chance.sample(marks, kills)):
             daemon.start(connected=False)
@@ -44,7 +46,7 @@ def replay_with_kills(daemon, file, marks, kills, seed):
             eventually(lambda family=family: not any(map(is_alive, family)))
             decided.append(daemon.status()["bars"])
         daemon.start()
-        assert replay.wait(600) == 0
+        assert replay.wait(1200) == 0
     finally:
         replay.kill()
     return decided

@@ -68,7 +68,7 @@ def _inline():
 def test_the_examples_of_research_run(tmp_path):
     write_bars(tmp_path / "EURUSD_M15.csv", trending(10_600))
     lines = [line for text in blocks("sh", "README.md", "commands.md") for line in text.splitlines()]
-    lines = [line for line in lines if re.match("habibot (backtest|train)", line)]
+    lines = [line for line in lines if re.match("habibot (backtest|train) .*(csv|safetensors)", line)]
     assert len(lines) == 5
     for line in lines:
         # The invented bars run through the weekend, so the clocks of `broker` would skip some.

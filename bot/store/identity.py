@@ -53,11 +53,12 @@ class Identity(Stored):
         identity = cls._of_terms(strategy, {"symbol": True, "symbols": True} if strategy.is_portfolio else {})
         identity.stated |= files
         identity.values |= files
-        if strategy.is_portfolio:
-            identity.symbol, identity.listed, identity.rates = _PORTFOLIO, None, dict(strategy.rates)
-            identity.unit = AccountUnit(contract_size=1, currency=strategy.account.currency, conversion=None)
-            identity.members = {each.symbol: cls._of_terms(each) for each in strategy.members if each is not strategy}
-        return identity
+        if not strategy.is_portfolio:
+            return identity
+        unit = AccountUnit(contract_size=1, currency=strategy.account.currency, conversion=None)
+        members = {each.symbol: cls._of_terms(each) for each in strategy.members if each is not strategy}
+        own = {"symbol": _PORTFOLIO, "listed": None, "unit": unit, "members": members, "rates": dict(strategy.rates)}
+        return identity.model_copy(update=own)
 
     @classmethod
     def _of_terms(cls, terms: MarketSettings, left_out: Mapping[str, Any] = {}) -> Self:
