@@ -150,7 +150,8 @@ class SymbolEngine:
     def resize(self) -> tuple[Records, Records]:
         """Take a changed size: close the position at the last close, and open it anew at the next open."""
         state, market = self.state, self.market
-        if market is None or self._is_sized:  # the sizer moves to its new lots by itself
+        # The sizer moves to its new lots by itself. A symbol that is added again may have lost its bars.
+        if market is None or self._is_sized or not len(self.recent):
             return NO_TRADING[:2]
         account, close = state.account, float(self.recent["close"][-1])
         held, target = account.position, account.target

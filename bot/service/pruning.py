@@ -8,6 +8,7 @@ from bot.config.service import StorageSettings
 from bot.model_files import is_stored_model, model_path
 from bot.service.runner import StrategyRunner
 from bot.service.services import Services
+from bot.store.bars import EARLIEST
 from bot.store.database import checkpoint
 from bot.store.journal import Journal
 
@@ -34,19 +35,29 @@ async def keep_pruned(
 
 
 async def prune_bars(runner: StrategyRunner, services: Services, kept: int) -> None:
-    """Delete a strategy's old bars, a few at a time so that no decision waits."""
-    state, strategy, journal = runner.engine.state, runner.strategy, services.journal
+    """Delete a strategy's old bars, a few at a time so that no decision waits.
+
+    A sparse, silent or ended symbol keeps the bars that a restart needs, however old they are.
+    """
+    state, strategy, name = runner.engine.state, runner.strategy, runner.name
     newest = state.lineage.pending.last_bar if state.lineage.pending else state.last_bar
-    needed = strategy.training.window + (strategy.policy.fine_tune_every or 0) + strategy.policy.memory
-    rounds = max(kept // len(strategy.members), needed, *(each.spreads.memory for each in runner.feed.intakes.values()))
+    policy, spreads = strategy.policy, (each.spreads.memory for each in runner.feed.intakes.values())
+    memory = max(policy.memory, *spreads, *(link.inputs.memory for link in policy.inputs.links.values()))
+    needed = strategy.training.window + (policy.fine_tune_every or 0) + policy.memory
+    rounds = max(kept // len(strategy.members), needed, memory)
 
-    def oldest_kept() -> int | None:
+    def oldest_kept() -> tuple[int, dict[str, int]]:
         with Journal(services.state_dir) as reader:
-            return reader.round_before(runner.name, strategy.traded, strategy.timeframe, newest, rounds)
+            cutoff = reader.round_before(name, strategy.traded, strategy.timeframe, newest, rounds)
+            if cutoff is None or newest is None:
+                return EARLIEST, {}
+            counts = reader.count_bars(name, cutoff - 1, newest)
+            sparse = [symbol for symbol in strategy.streams if counts.get(symbol, 0) < memory]
+            lasts = reader.last_bars(name, sparse, memory, newest)
+            return cutoff, {symbol: int(own.steps[0]) for symbol, own in lasts.items() if len(own.steps)}
 
-    if (cutoff := await asyncio.to_thread(oldest_kept)) is not None:
-        while journal.drop_some_before(runner.name, cutoff):  # noqa: ASYNC110
-            await asyncio.sleep(0)
+    for _ in services.journal.drop_before(name, *await asyncio.to_thread(oldest_kept)):
+        await asyncio.sleep(0)
 
 
 def prune_models(state_dir: Path, kept: int) -> None:

@@ -179,11 +179,16 @@ class BarTables(Database):
         rounds = groupby(steps, lambda step: step // (timeframe if len(symbols) > 1 else 1))
         return next((min(own) for _, own in islice(rounds, count - 1, None)), None)
 
-    def drop_some_before(self, name: str, step: int) -> bool:
-        """Delete a few old bars with their decisions. Returns False when there are no more."""
-        query = "SELECT max(step) FROM (SELECT step FROM bars WHERE strategy = ? AND step < ? ORDER BY step LIMIT 500)"
-        if (last := self.value(query, name, step)) is not None:
+    def drop_before(self, name: str, step: int, spared: Mapping[str, int]) -> Iterator[None]:
+        """Delete old bars and decisions, and yield after every few. `spared` is some symbols' first step to keep."""
+        query = (
+            "SELECT step, symbol FROM bars WHERE strategy = ? AND (step, symbol) > (?, ?) AND step < ? "
+            "ORDER BY 1, 2 LIMIT 500"
+        )
+        after = EARLIEST, ""
+        while keys := self.db.execute(query, (name, *after, step)).fetchall():
+            after, old = keys[-1], ((name, at, symbol) for at, symbol in keys if at < spared.get(symbol, LATEST))
             with self.transaction():
-                self.db.execute("DELETE FROM bars WHERE strategy = ? AND step <= ?", (name, last))
-                self.db.execute("DELETE FROM decisions WHERE strategy = ? AND time <= ?", (name, last))
-        return last is not None
+                self.db.executemany("DELETE FROM bars WHERE strategy = ? AND step = ? AND symbol = ?", old)
+                self.db.execute("DELETE FROM decisions WHERE strategy = ? AND time <= ?", (name, after[0]))
+            yield

@@ -1,5 +1,6 @@
 """A basket in the daemon: its fills are the backtest's, however its bars arrive, and no symbol holds up another."""
 
+import asyncio
 import random
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ import pytest
 from bot.errors import UserError
 from bot.feeds.messages import parse_bar
 from bot.feeds.replay import Replay
+from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
 from strategies.settings import DAY, merged
 from tests.baskets import START, daily, mixed
@@ -216,3 +218,22 @@ def test_bars_outlast_a_transaction_that_fails_so_that_later_ones_leave_no_hole(
     running.send("C", COINS["C"][171:172])  # it comes before the daemon has stopped
     running.runner.close()
     assert running.journal.bars_after("basket", "C", day(169), 9)[0]["time"].tolist() == [day(170), day(171)]
+
+
+def test_pruning_spares_the_last_bars_of_a_silent_symbol_so_that_it_can_be_resized_and_removed(rig):
+    keys = {"policy": {"kind": str(ROOT / "examples/cross.py"), "history": 200}, "training": {"window": 10}}
+    bars = {"A": every_day(0, 500), "B": every_day(1, 500), "C": every_day(2, 250)}
+    rig.start(bars, lots=2, **keys)
+    for symbol, own in bars.items():
+        own["spread"] = 0.01
+        rig.send(symbol, own, until=day(500) if symbol == "C" else None)
+    rig.decide().start(bars, lots=2, **keys)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(500)) == {"A": 210, "B": 210, "C": 200}
+    lots = rig.position("C")
+    rig.start("AB", lots=3, **keys)
+    [fill] = [each for each in rig.journal.virtual_fills("basket") if each.reason == "end"]
+    assert fill[:3] == (day(249), "C", -lots)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(500)) == {"A": 210, "B": 210}
+    assert rig.start(bars, lots=4, **keys).position("C") == 0
