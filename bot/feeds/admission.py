@@ -45,6 +45,12 @@ class Admission:
         self.trouble = None
         return self._release()
 
+    def end(self) -> list[BarMessage]:
+        """Return the held bars of a symbol that is delisted. Its price has not come back, so they are booked."""
+        if self.held:
+            self.held[-1] = self.held[-1]._replace(delisted=True)
+        return self._release()
+
     def on_skip(self, skip: SkippedMessageError) -> None:
         if skip.reason in _UNUSABLE:
             self._unusable = [*self._unusable[-PERIOD:], f"{skip.reason}: {skip}"]
@@ -114,7 +120,8 @@ class Admission:
             return 1
         if jump.kind != "move" and (back := [row for row, each in enumerate(later, 1) if is_back(jump, each[4])]):
             return back[0]
-        return 0 if len(later) >= jump.witnesses or any(each.confirmed for each in self.held) else None
+        is_settled = any(each.confirmed or each.delisted for each in self.held)
+        return 0 if len(later) >= jump.witnesses or is_settled else None
 
     def _hold(self, jump: Jump) -> None:
         time = iso(self.held[0].time)

@@ -39,18 +39,24 @@ class Intake:
             name, terms, strategy.file.jumps, plain(earlier.bars[-PERIOD - 1 :]), self.time, held
         )
 
+    def step_for(self, message: BarMessage) -> int:
+        """Return the step of the next message."""
+        time, following = message.time, message.next
+        step = step_of(time, following, self._timeframe) if self._has_steps and following is not None else time
+        return step if self.step is None else max(step, self.step + 1)
+
+    def due_after(self, message: BarMessage, step: int) -> int | None:
+        """Return what the message of this step says of the next bar, as a row's `due`."""
+        if message.delisted:
+            return LATEST
+        if message.next is not None:
+            return step
+        return None if message.until is None else message.until - self._timeframe + 1
+
     def row(self, message: BarMessage) -> Row:
         """Turn the next admitted message into a row of the journal."""
-        time, timeframe = message.time, self._timeframe
-        step = step_of(time, message.next, timeframe) if self._has_steps and message.next is not None else time
-        self.time, self.step = time, step if self.step is None else max(step, self.step + 1)
-        due = (
-            LATEST
-            if message.delisted
-            else self.step
-            if message.next is not None
-            else message.until and message.until - timeframe + 1
-        )
+        self.time, self.step = message.time, self.step_for(message)
+        due = self.due_after(message, self.step)
         further = message.further and {name: value for name, value in message.further.items() if name in self._columns}
         return bar_row(self.step, self.symbol, self.spreads.priced(message), further, message.fresh, due)
 

@@ -59,6 +59,10 @@ class Sealer:
         self._due[place] = max(self._due[place], int(now) - fresh_until(0, self._timeframe))
         self._promised[place] = False
 
+    def drop_promise(self, symbol: str) -> None:
+        """Note that a promised bar has come, though it cannot be taken yet, and that no other is promised."""
+        self._promised[self._places[symbol]] &= self._is_polled
+
     def note_end(self, symbol: str) -> None:
         self._due[self._places[symbol]] = LATEST
 

@@ -9,7 +9,7 @@ from bot.config.strategy import StrategySettings
 from bot.engine.engine import Engine
 from bot.engine.symbol import SymbolEngine
 from bot.feeds.intake import Intake, intakes
-from bot.feeds.messages import BarMessage, Cursor
+from bot.feeds.messages import BarMessage, Cursor, SkippedMessageError
 from bot.feeds.sealing import Sealer
 from bot.feeds.spreads import FeedSpreads
 from bot.logs import Throttle
@@ -57,6 +57,8 @@ class StrategyFeed:
             return
         due, own = self._journal.due(self._name, symbol, intake.step), self._engine.state.symbols.get(symbol)
         self.sealer.note_bar(symbol, intake.step, due, fresh=False)
+        if (held := intake.admission.held) and held[-1].next is None:
+            self.sealer.drop_promise(symbol)
         if own and own.last_bar != intake.time:
             self.backlog.reopen(
                 symbol, self._journal.step_after(self._name, symbol, own.last_bar, self._engine.strategy.timeframe)
@@ -92,13 +94,48 @@ class StrategyFeed:
         intake = self.intakes[symbol]
         admission, was_holding = intake.admission, bool(intake.admission.held)
         fresh = not retained and now <= fresh_until(message.time, self._engine.strategy.timeframe)
-        for admitted in admission.admit(message._replace(fresh=fresh), now):
-            self._take(intake, admitted, now)
+        try:
+            admitted = admission.admit(message := message._replace(fresh=fresh), now)
+        except SkippedMessageError as skip:
+            if skip.reason in ("filler", "repeated"):
+                self._note_untaken(intake, message)
+            raise
+        for each in admitted:
+            self._take(intake, each, now)
         if was_holding or admission.held:
-            with self.backlog.transaction():  # together, so that no kill leaves a hole or loses a released bar
-                self.backlog.store()
-                self._journal.hold_bars(self._name, symbol, admission.held)
+            self._store_held(intake)
+        if not admitted and message.time == admission.last_seen:
+            self._note_untaken(intake, message)
+
+    def _store_held(self, intake: Intake) -> None:
+        with self.backlog.transaction():  # together, so that no kill leaves a hole or loses a released bar
+            self.backlog.store()
+            self._journal.hold_bars(self._name, intake.symbol, intake.admission.held)
+        self._wake()
+
+    def _note_untaken(self, intake: Intake, message: BarMessage) -> None:
+        """Learn how far a symbol has come from its latest bar, where that is held, left out or sent again."""
+        symbol = intake.symbol
+        if message.delisted:
+            self.note_delisting(symbol)
+        elif intake.admission.held:
+            if message.next is None:
+                self.sealer.drop_promise(symbol)
+        elif message.time != intake.time and len(self.intakes) > 1:  # it is left out, so its step need not wait
+            step = intake.step_for(message)
+            self.sealer.note_bar(symbol, step, intake.due_after(message, step), message.fresh)
             self._wake()
+        elif message.time == intake.time and message.until is not None and intake.step is not None:
+            self.sealer.note_bar(symbol, intake.step, due := intake.due_after(message, intake.step), message.fresh)
+            self._store_due(intake, due)
+
+    def _store_due(self, intake: Intake, due: int | None) -> None:
+        """Keep what the feed has said of a symbol after its last bar came."""
+        if intake.step is not None:
+            with self.backlog.transaction():
+                self.backlog.store()
+                self._journal.set_due(self._name, intake.symbol, intake.step, due)
+        self._wake()
 
     def _take(self, intake: Intake, message: BarMessage, now: float) -> None:
         symbol, engine, last = intake.symbol, self._engine, intake.time
@@ -133,9 +170,14 @@ class StrategyFeed:
             self._wake()
 
     def note_delisting(self, symbol: str) -> None:
+        intake = self.intakes[symbol]
+        if intake.admission.held:
+            for message in intake.admission.end():
+                self._take(intake, message, self._clock.now())
+            self._store_held(intake)
         self.sealer.note_end(symbol)
         self._ending.add(symbol)
-        self._wake()
+        self._store_due(intake, LATEST)
 
     def ended(self) -> list[SymbolEngine]:
         """Return the delisted symbols whose last bars the engine has now had, once."""

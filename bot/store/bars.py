@@ -126,6 +126,11 @@ class BarTables(Database):
         )
         return due
 
+    def set_due(self, name: str, symbol: str, step: int, due: int | None) -> None:
+        self.db.execute(
+            "UPDATE bars SET due = ? WHERE strategy = ? AND step = ? AND symbol = ?", (due, name, step, symbol)
+        )
+
     def rows_after(self, name: str, step: int, until: int, count: int) -> list[Row]:
         """Return the rows of the next whole steps: up to `count`, which must exceed those of any step."""
         query = f"SELECT {_ROW} FROM bars WHERE strategy = ? AND step > ? AND step <= ? ORDER BY step, symbol LIMIT ?"

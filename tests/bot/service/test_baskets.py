@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from bot.errors import UserError
-from bot.feeds.messages import parse_bar
+from bot.feeds.messages import messages_of, parse_bar
 from bot.feeds.replay import Replay
 from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
@@ -237,3 +237,51 @@ def test_pruning_spares_the_last_bars_of_a_silent_symbol_so_that_it_can_be_resiz
     asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
     assert rig.journal.count_bars("basket", 0, day(500)) == {"A": 210, "B": 210}
     assert rig.start(bars, lots=4, **keys).position("C") == 0
+
+
+OTHERS = {"A": COINS["A"], "C": COINS["C"]}
+
+
+def bar_of_b(close=None, **more):
+    """Its next bar, flat at the last close or falling from there to this one."""
+    [message], last = messages_of(COINS["B"][170:171]), COINS["B"]["close"][169]
+    return message._replace(bar=(day(170), last, last, close or last, close or last, 0, 0), **more)
+
+
+@pytest.mark.parametrize("told_by", ["the bar", "the bar again", "the venue"])
+def test_a_crash_that_is_held_when_its_symbol_is_delisted_is_booked(running, told_by):
+    running.try_to_send("B", bar_of_b(30.0, delisted=told_by == "the bar"))
+    if told_by == "the bar again":
+        running.try_to_send("B", bar_of_b(30.0, delisted=True))
+    elif told_by == "the venue":
+        running.feed.note_delisting("B")
+    running.send_days(OTHERS, day(170), day(172))
+    ends = [(each.time, each.price) for each in running.journal.virtual_fills("basket") if each.reason == "end"]
+    assert (ends, running.journal.held_bars("basket", "B")) == ([(day(170), 30)], [])
+
+
+@pytest.mark.parametrize("delisted", [False, True])
+def test_a_step_does_not_wait_for_a_bar_that_came_as_filler(running, delisted):
+    assert running.try_to_send("B", bar_of_b(delisted=delisted)) == "filler"
+    running.send_days(OTHERS, day(170), day(171))
+    assert (running.engine.state.last_bar, running.position("B") == 0) == (day(170), delisted)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_promised_bar_that_is_held_does_not_hold_up_the_others_for_ever(rig, restart):
+    rig.start(COINS).send("B", COINS["B"][:169])
+    rig.send("B", COINS["B"][169:170], next=day(170))
+    rig.try_to_send("B", bar_of_b(30.0))
+    for symbol, own in OTHERS.items():
+        rig.send(symbol, own[:172])
+    rig.decide().start(COINS) if restart else rig.decide()
+    assert rig.feed.sealer._give_up(on_promises=False) == ["B"]
+    assert rig.decide().engine.state.last_bar == day(171)
+
+
+@pytest.mark.parametrize("news", [{"delisted": True}, {"until": day(180)}])
+def test_the_last_bar_sent_again_can_tell_of_an_end_or_a_pause_which_outlasts_a_kill(running, news):
+    [message] = messages_of(COINS["B"][169:170])
+    assert running.try_to_send("B", message._replace(**news)) == "repeated"
+    running.start(COINS, history="history").send_days(OTHERS, day(170), day(175))
+    assert (running.engine.state.last_bar, running.position("B") == 0) == (day(174), "delisted" in news)
