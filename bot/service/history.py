@@ -20,11 +20,11 @@ from bot.files import read_bars, refuse_future
 from bot.files.folder import Symbols
 from bot.files.instruments import NO_ROW, read_instruments
 from bot.service.terms import has_folder, history_files, instruments_file
-from bot.store.bars import Row, rows_of
+from bot.store.bars import LATEST, Row, rows_of
 from bot.store.journal import Journal
 from bot.text import listing
 from bot.venues.venue import Venue, VenueError
-from strategies.market.bars import NO_BARS, Bars, clock_slack, joined, min_gap
+from strategies.market.bars import NO_BARS, Bars, clock_slack, joined, longest_closure, min_gap
 from strategies.market.implied import with_implied_spreads
 from strategies.market.narrowest import with_usual_spreads
 from strategies.portfolio.panel import Series
@@ -127,13 +127,17 @@ def store_history(
     end = max((int(own.steps[-1]) for own in later.values() if len(own.steps)), default=None) if is_whole else None
     with journal.transaction():
         for part, due in ((earlier, None), (later, end)):
-            journal.add_bars(name, heapq.merge(*(_rows(symbol, own, due) for symbol, own in part.items())))
+            journal.add_bars(
+                name, heapq.merge(*(_rows(symbol, own, due, strategy.timeframe) for symbol, own in part.items()))
+            )
         if earlier and state.bars:
             journal.save_engine_state(name, EngineState(gate={"threshold": state.gate.threshold}, odds=state.odds))
 
 
-def _rows(symbol: str, series: Series, end: int | None) -> Iterator[Row]:
-    """Yield a symbol's rows, piece by piece. If it stops before the `end`, they say that no more will come."""
-    due = end if len(series.steps) and end is not None and series.steps[-1] < end else None
+def _rows(symbol: str, series: Series, end: int | None, timeframe: int) -> Iterator[Row]:
+    """Yield a symbol's rows, piece by piece. If it stops before the `end`, they say so, or that it is delisted."""
+    due = None
+    if len(series.steps) and end is not None and (last := int(series.steps[-1])) < end:
+        due = LATEST if last < end - longest_closure(timeframe) else end
     pieces = (series.at(slice(start, start + _PIECE)) for start in range(0, len(series.steps), _PIECE))
     return chain.from_iterable(rows_of(symbol, piece, due) for piece in pieces)

@@ -285,3 +285,9 @@ def test_the_last_bar_sent_again_can_tell_of_an_end_or_a_pause_which_outlasts_a_
     assert running.try_to_send("B", message._replace(**news)) == "repeated"
     running.start(COINS, history="history").send_days(OTHERS, day(170), day(175))
     assert (running.engine.state.last_bar, running.position("B") == 0) == (day(174), "delisted" in news)
+
+
+def test_a_file_of_the_history_that_ends_long_before_the_others_is_closed_as_in_the_backtest(rig, tmp_path):
+    folder = write_folder(tmp_path / "history", OTHERS | {"B": COINS["B"][:170]})
+    assert rig.start(COINS, history="history").fills == fills_of(backtest_of(folder, KEYS))
+    assert rig.engine.state.symbols["B"].ended
