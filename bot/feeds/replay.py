@@ -63,9 +63,11 @@ class Replay:
             self._moved.set()
 
     async def _publish(self, client: aiomqtt.Client) -> None:
-        sent, ahead = np.zeros_like(self._counts), _AHEAD
+        sent, ahead, has_begun = np.zeros_like(self._counts), _AHEAD, False
         while True:
             self._moved.clear()
+            if not has_begun and (has_begun := bool((self._received >= 0).all())):
+                await self._repeat_ends(client)
             self._progress(int(self._decided.clip(0).sum()))
             if (self._decided == self._counts).all():
                 return
@@ -81,6 +83,13 @@ class Replay:
                         "waiting for `habibot run` to take bars", topic=listing([self._topics[at] for at in waiting], 3)
                     )
                 sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
+
+    async def _repeat_ends(self, client: aiomqtt.Client) -> None:
+        """Send again the last bars that the daemon has from an earlier replay, which may not have known of their end."""
+        if (is_whole := self._received == self._counts).all():
+            return
+        for place in np.flatnonzero(is_whole).tolist():
+            await client.publish(self._topics[place], self._payload(place, int(self._counts[place]) - 1), qos=1)
 
     async def _send_some(self, client: aiomqtt.Client, sent: Integers, count: int) -> None:
         """Send up to `count` of the next bars, and note them in `sent`."""

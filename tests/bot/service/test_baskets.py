@@ -5,13 +5,14 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from bot.errors import UserError
-from bot.feeds.messages import messages_of, parse_bar
+from bot.feeds.messages import Stream, cursor_payload, messages_of, parse_bar
 from bot.feeds.replay import Replay
 from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
@@ -291,3 +292,28 @@ def test_a_file_of_the_history_that_ends_long_before_the_others_is_closed_as_in_
     folder = write_folder(tmp_path / "history", OTHERS | {"B": COINS["B"][:170]})
     assert rig.start(COINS, history="history").fills == fills_of(backtest_of(folder, KEYS))
     assert rig.engine.state.symbols["B"].ended
+
+
+def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
+    bars = OTHERS | {"B": COINS["B"][:170]}
+
+    def report(replay, symbol):
+        topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
+        replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
+
+    async def play(replay):
+        async def publish(topic, payload, qos=0):
+            rig.try_to_send(topic.split("/")[2], parse_bar(payload.encode()))
+
+        task = asyncio.create_task(replay._publish(SimpleNamespace(publish=publish)))
+        for _ in range(50):
+            rig.decide()
+            for symbol in bars:
+                report(replay, symbol)
+            await asyncio.sleep(0)
+        assert task.done()
+
+    rig.start(bars)
+    for part in (until(bars, 170), bars):
+        asyncio.run(play(Replay(part, DAY)))
+    assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
