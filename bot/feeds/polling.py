@@ -203,10 +203,11 @@ class Poller:
     async def _catch_up(self) -> None:
         if self._last() is None and not self._searched:
             await self._fetch_history()
-        now, last = int(self._clock.now()), self._last()
-        start = max(self._searched, 0 if last is None else last + 1)
-        for first in range(start, now, span := PAGE * self.stream.timeframe):
+        now, last, span = int(self._clock.now()), self._last(), PAGE * self.stream.timeframe
+        reached = max(self._searched, 0 if last is None else last + 1)
+        while (first := reached) < now:
             async with self._polling.turns:
+                now = max(now, int(self._clock.now()))  # the turn may have taken minutes, in which more bars closed
                 bars = await self._venue.bars(*self.stream, first, reached := min(first + span, now))
             for subscriber in self._subscribers:
                 subscriber.take(bars)

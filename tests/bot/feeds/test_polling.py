@@ -206,6 +206,16 @@ def test_hundreds_of_streams_take_turns_and_those_that_fail_or_end_hold_up_no_ot
     in_virtual_time(main, NOW)
 
 
+def test_a_stream_that_waited_for_its_turn_has_the_bars_that_closed_meanwhile_when_it_counts_as_polled():
+    async def main(clock):
+        venue = Basket(clock, {})
+        *_, last = venue.subscribe(map(str, range(300)))
+        await venue.poll_for(1.95)
+        assert (venue.news["299"], len(last.times)) == (["polled"], 5)
+
+    in_virtual_time(main, int(HOURS["time"][5]) - 1)
+
+
 def test_while_the_venue_is_down_old_bars_are_still_waited_for():
     async def main(clock):
         venue = Basket(clock, {None: VenueError("no answer")})
