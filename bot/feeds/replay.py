@@ -85,7 +85,7 @@ class Replay:
                 sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
 
     async def _repeat_ends(self, client: aiomqtt.Client) -> None:
-        """Send again the last bars that the daemon has from an earlier replay, which may not have known of their end."""
+        """Send again the last bars that came in an earlier replay, which may not have known of their end."""
         if (is_whole := self._received == self._counts).all():
             return
         for place in np.flatnonzero(is_whole).tolist():

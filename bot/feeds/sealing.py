@@ -40,7 +40,6 @@ class Sealer:
 
     def note_bar(self, symbol: str, step: int, due: int | None, fresh: bool) -> None:
         """Note a bar. `due` is what its feed has said of the next, as the journal stores it."""
-        place = self._places[symbol]
         # Only bars that the open steps wait for extend the wait. Later steps must not, or it might never end.
         if step > self._newest == self.sealed:
             self._first_open = step
@@ -50,6 +49,11 @@ class Sealer:
             self._newest, self._is_fresh = step, fresh
             if self._is_polled and not fresh:  # after an outage the others have old bars too
                 self._promised |= self._due < step
+        self.note_due(symbol, step, due, fresh)
+
+    def note_due(self, symbol: str, step: int, due: int | None, fresh: bool) -> None:
+        """Note that a symbol has come as far as this step, which does not open the step for the others."""
+        place = self._places[symbol]
         self._due[place] = step if due == step else max(step + whole_gap(self._timeframe) - 1, due or EARLIEST)
         self._promised[place], self._missed[place] = due == step or (self._is_polled and not fresh), 0
 

@@ -121,12 +121,13 @@ class StrategyFeed:
         elif intake.admission.held:
             if message.next is None:
                 self.sealer.drop_promise(symbol)
-        elif message.time != intake.time and len(self.intakes) > 1:  # it is left out, so its step need not wait
+        elif message.time != intake.time:  # it is left out, so its step need not wait
             step = intake.step_for(message)
-            self.sealer.note_bar(symbol, step, intake.due_after(message, step), message.fresh)
-            self._wake()
-        elif message.time == intake.time and message.until is not None and intake.step is not None:
-            self.sealer.note_bar(symbol, intake.step, due := intake.due_after(message, intake.step), message.fresh)
+            self.sealer.note_due(symbol, step, intake.due_after(message, step), message.fresh)
+            if self.is_behind:
+                self._wake()
+        elif message.until is not None and intake.step is not None:
+            self.sealer.note_due(symbol, intake.step, due := intake.due_after(message, intake.step), message.fresh)
             self._store_due(intake, due)
 
     def _store_due(self, intake: Intake, due: int | None) -> None:

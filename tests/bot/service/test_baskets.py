@@ -264,6 +264,7 @@ def test_a_crash_that_is_held_when_its_symbol_is_delisted_is_booked(running, tol
 @pytest.mark.parametrize("delisted", [False, True])
 def test_a_step_does_not_wait_for_a_bar_that_came_as_filler(running, delisted):
     assert running.try_to_send("B", bar_of_b(delisted=delisted)) == "filler"
+    assert running.feed.sealer._give_up(on_promises=False) == []  # nor are the others awaited because of it
     running.send_days(OTHERS, day(170), day(171))
     assert (running.engine.state.last_bar, running.position("B") == 0) == (day(170), delisted)
 
