@@ -1,17 +1,20 @@
 """A basket in the daemon: its fills are the backtest's, however its bars arrive, and no symbol holds up another."""
 
+import asyncio
 import random
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from bot.errors import UserError
-from bot.feeds.messages import parse_bar
+from bot.feeds.messages import Stream, cursor_payload, messages_of, parse_bar
 from bot.feeds.replay import Replay
+from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
 from strategies.settings import DAY, merged
 from tests.baskets import START, daily, mixed
@@ -216,3 +219,102 @@ def test_bars_outlast_a_transaction_that_fails_so_that_later_ones_leave_no_hole(
     running.send("C", COINS["C"][171:172])  # it comes before the daemon has stopped
     running.runner.close()
     assert running.journal.bars_after("basket", "C", day(169), 9)[0]["time"].tolist() == [day(170), day(171)]
+
+
+def test_pruning_spares_the_last_bars_of_a_silent_symbol_so_that_it_can_be_resized_and_removed(rig):
+    keys = {"policy": {"kind": str(ROOT / "examples/cross.py"), "history": 200}, "training": {"window": 10}}
+    bars = {"A": every_day(0, 500), "B": every_day(1, 500), "C": every_day(2, 250)}
+    rig.start(bars, lots=2, **keys)
+    for symbol, own in bars.items():
+        own["spread"] = 0.01
+        rig.send(symbol, own, until=day(500) if symbol == "C" else None)
+    rig.decide().start(bars, lots=2, **keys)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(500)) == {"A": 210, "B": 210, "C": 200}
+    lots = rig.position("C")
+    rig.start("AB", lots=3, **keys)
+    [fill] = [each for each in rig.journal.virtual_fills("basket") if each.reason == "end"]
+    assert fill[:3] == (day(249), "C", -lots)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(500)) == {"A": 210, "B": 210}
+    assert rig.start(bars, lots=4, **keys).position("C") == 0
+
+
+OTHERS = {"A": COINS["A"], "C": COINS["C"]}
+
+
+def bar_of_b(close=None, **more):
+    """Its next bar, flat at the last close or falling from there to this one."""
+    [message], last = messages_of(COINS["B"][170:171]), COINS["B"]["close"][169]
+    return message._replace(bar=(day(170), last, last, close or last, close or last, 0, 0), **more)
+
+
+@pytest.mark.parametrize("told_by", ["the bar", "the bar again", "the venue"])
+def test_a_crash_that_is_held_when_its_symbol_is_delisted_is_booked(running, told_by):
+    running.try_to_send("B", bar_of_b(30.0, delisted=told_by == "the bar"))
+    if told_by == "the bar again":
+        running.try_to_send("B", bar_of_b(30.0, delisted=True))
+    elif told_by == "the venue":
+        running.feed.note_delisting("B")
+    running.send_days(OTHERS, day(170), day(172))
+    ends = [(each.time, each.price) for each in running.journal.virtual_fills("basket") if each.reason == "end"]
+    assert (ends, running.journal.held_bars("basket", "B")) == ([(day(170), 30)], [])
+
+
+@pytest.mark.parametrize("delisted", [False, True])
+def test_a_step_does_not_wait_for_a_bar_that_came_as_filler(running, delisted):
+    assert running.try_to_send("B", bar_of_b(delisted=delisted)) == "filler"
+    assert running.feed.sealer._give_up(on_promises=False) == []  # nor are the others awaited because of it
+    running.send_days(OTHERS, day(170), day(171))
+    assert (running.engine.state.last_bar, running.position("B") == 0) == (day(170), delisted)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_promised_bar_that_is_held_does_not_hold_up_the_others_for_ever(rig, restart):
+    rig.start(COINS).send("B", COINS["B"][:169])
+    rig.send("B", COINS["B"][169:170], next=day(170))
+    rig.try_to_send("B", bar_of_b(30.0))
+    for symbol, own in OTHERS.items():
+        rig.send(symbol, own[:172])
+    rig.decide().start(COINS) if restart else rig.decide()
+    assert rig.feed.sealer._give_up(on_promises=False) == ["B"]
+    assert rig.decide().engine.state.last_bar == day(171)
+
+
+@pytest.mark.parametrize("news", [{"delisted": True}, {"until": day(180)}])
+def test_the_last_bar_sent_again_can_tell_of_an_end_or_a_pause_which_outlasts_a_kill(running, news):
+    [message] = messages_of(COINS["B"][169:170])
+    assert running.try_to_send("B", message._replace(**news)) == "repeated"
+    running.start(COINS, history="history").send_days(OTHERS, day(170), day(175))
+    assert (running.engine.state.last_bar, running.position("B") == 0) == (day(174), "delisted" in news)
+
+
+def test_a_file_of_the_history_that_ends_long_before_the_others_is_closed_as_in_the_backtest(rig, tmp_path):
+    folder = write_folder(tmp_path / "history", OTHERS | {"B": COINS["B"][:170]})
+    assert rig.start(COINS, history="history").fills == fills_of(backtest_of(folder, KEYS))
+    assert rig.engine.state.symbols["B"].ended
+
+
+def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
+    bars = OTHERS | {"B": COINS["B"][:170]}
+
+    def report(replay, symbol):
+        topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
+        replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
+
+    async def play(replay):
+        async def publish(topic, payload, qos=0):
+            rig.try_to_send(topic.split("/")[2], parse_bar(payload.encode()))
+
+        task = asyncio.create_task(replay._publish(SimpleNamespace(publish=publish)))
+        for _ in range(50):
+            rig.decide()
+            for symbol in bars:
+                report(replay, symbol)
+            await asyncio.sleep(0)
+        assert task.done()
+
+    rig.start(bars)
+    for part in (until(bars, 170), bars):
+        asyncio.run(play(Replay(part, DAY)))
+    assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
