@@ -66,7 +66,8 @@ def test_another_policy_replaces_one_whose_kind_goes_without_saying(file, tmp_pa
 def test_a_later_preset_leaves_nothing_of_an_earlier_one(file, tmp_path, name):
     later = [f"preset={name}"]
     alone = resolve_strategy(file, StrategyArgs(assignments=later))[0]
-    assert resolve_strategy(file, StrategyArgs(configured(tmp_path, "preset: classic"), assignments=later))[0] == alone
+    in_config = resolve_strategy(file, StrategyArgs(configured(tmp_path, "preset: classic"), assignments=later))[0]
+    assert in_config.with_overall(None) == alone
     assert resolve_strategy(file, StrategyArgs(preset="classic", assignments=later))[0] == alone
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from bot.training.trainer import DeadlineError, Trainer
+from bot.training.trainer import DeadlineError, Trainer, _lower_priority
 from kernels.workers import WorkerDiedError
 from tests.servers import eventually
 
@@ -40,7 +40,8 @@ def test_a_job_called_off_before_its_process_is_up_ends_quietly(turns, thread_fa
     assert not thread_faults()
 
 
-async def test_a_job_past_its_deadline_is_killed_and_the_next_gets_a_new_humble_process():
+async def test_a_job_past_its_deadline_is_killed_and_the_next_gets_a_new_humble_process(monkeypatch):
+    monkeypatch.setattr("bot.training.trainer._lower_priority", _lower_priority)
     with closing(Trainer()) as trainer:
         first = await trainer.run(os.getpid, 60)
         with pytest.raises(DeadlineError, match="1s"):
