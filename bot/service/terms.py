@@ -41,7 +41,10 @@ def on_terms(
         # It may have positions to manage.
         log.error("the terms cannot be read; going on with the last ones", strategy=name, cause=str(error))
         found = stored.with_its_members(strategy)
-    return settled(name, found, journal)
+    sources = stored.rates if stored else {}  # the journal has their bars, whichever pairs are at hand now
+    return settled(
+        name, found.with_rates({each: sources.get(each, rate) for each, rate in found.rates.items()}), journal
+    )
 
 
 def has_folder(strategy: StrategySettings) -> bool:

@@ -55,6 +55,8 @@ def by_symbol(rows: Iterable[Row]) -> dict[str, Series]:
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         groups[row[SYMBOL]].append(row)
+    if len(groups) == 1:
+        return {symbol: _series(own) for symbol, own in groups.items()}
     bars, steps = _series(list(chain.from_iterable(groups.values())))
     ends = list(accumulate(map(len, groups.values())))
     return {

@@ -23,11 +23,9 @@ def as_dollars(currency: str | None) -> str | None:
 def has_sure_quote(terms: MarketSettings) -> bool:
     """Say whether its quote currency is known. A name is no proof of one where the user states another kind."""
     guess = guess_instrument(terms.symbol)
-    return bool(
-        terms.instrument.quote
-        or (terms.listed and terms.listed.known and terms.listed.quote)
-        or (guess.quote and guess.kind == terms.contract.kind)
-    )
+    listed = terms.listed or guess  # the journal lists a guess too, so only another quote shows that a venue spoke
+    is_named = listed.quote and (listed.kind == terms.contract.kind or listed.quote != guess.quote)
+    return bool(terms.instrument.quote or is_named)
 
 
 def common_currency(members: Iterable[MarketSettings]) -> str:

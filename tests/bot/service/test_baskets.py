@@ -189,6 +189,16 @@ def test_changed_terms_of_one_symbol_walk_the_history_again_and_another_unit_is_
         running.start(COINS, history="history")
 
 
+@pytest.mark.parametrize("kind", ["other", "forex"])
+def test_a_restart_changes_no_symbols_terms_or_conversion(rig, tmp_path, kind):
+    bars = dict.fromkeys(["EURCHF", "GBPEUR", "YENEUR", "BTCUSDT", "GOLD", "USDCHF", "EURUSD"], COINS["A"][:150])
+    write_folder(tmp_path / "history", bars)
+    keys = {"history": "history", "instrument": {"kind": kind}, "account": {"currency": "USD"}}
+    first, second = (rig.start(bars, **keys).engine.strategy for _ in range(2))
+    assert (second.rates, "EURCHF" in second.rates) == (first.rates, kind == "forex")
+    assert [each.contract for each in second.members] == [each.contract for each in first.members]
+
+
 def test_polled_symbols_that_come_one_after_another_give_the_backtests_fills(rig, tmp_path):
     bars = COINS | {"YOUNG": every_day(8)[40:]}
     rig.start(bars, is_polled=True)
