@@ -45,7 +45,10 @@ class Pricing(NamedTuple):
         return spreads(plain(bars), self.least_spread, self.spread_share)
 
     def conversions(self, bars: Bars, price: str) -> Floats:
-        values: Floats = self.size / np.where(self.earns_in_base, bars[price], 1.0)
+        if self.earns_in_base is False:  # as for most symbols, and quicker
+            values = np.full(len(bars), self.size)
+        else:
+            values = self.size / np.where(self.earns_in_base, bars[price], 1.0)
         return values * bars[RATE] if RATE in further_columns(bars) else values
 
     def round_trip(self, bars: Bars) -> Floats:

@@ -44,10 +44,11 @@ def simulate(
         targets, size = targets.copy(), account.size or size
     held, cuts, series = account.position.record(), account.cuts.record(), np.empty((3, len(bars)))
     start = held, account.target.record(), cuts, float(account.realised), float(size)
-    fills, trades, account.realised, account.unrealised, size = trade_bars(
+    fills, trades, realised, unrealised, size = trade_bars(
         plain(bars), np.ascontiguousarray(targets), market.bar_costs(bars, previous), scaling, start, series
     )
-    account.position, account.target = PositionState.of(held[0]), TargetState.of(targets[-1])
+    position, target = PositionState.of(held[0]), TargetState.of(targets[-1])
+    vars(account).update(position=position, target=target, realised=realised, unrealised=unrealised)
     if len(fills):
         account.cuts, account.trades = CutsState.of(cuts[0]), account.trades + len(trades)
     if default_size:

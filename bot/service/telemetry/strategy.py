@@ -54,11 +54,11 @@ class StrategyTelemetry:
                 "a new model did worse on held-out bars; the old one stays", model=step.completed_training.model
             )
         self._report_changes(fresh)
-        tell = self._log.info if fresh else self._log.debug
         for name, traded in zip(step.panel.symbols, step.symbols, strict=True):
             for trade in trades_of(traded.trades) if len(traded.trades) else ():
                 self._trades.inc()
                 details = {"side": trade.side, "lots": abs(trade.lots), "profit": round(trade.profit, 2)}
+                tell = self._log.info if fresh else self._log.debug
                 tell("virtual trade closed", symbol=name, bar=iso(trade.close_time), **details, reason=trade.reason)
 
     def delisting(self, symbols: list[str]) -> None:

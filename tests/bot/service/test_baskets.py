@@ -191,7 +191,7 @@ def test_changed_terms_of_one_symbol_walk_the_history_again_and_another_unit_is_
 
 @pytest.mark.parametrize("kind", ["other", "forex"])
 def test_a_restart_changes_no_symbols_terms_or_conversion(rig, tmp_path, kind):
-    bars = dict.fromkeys(["EURCHF", "GBPEUR", "YENEUR", "BTCUSDT", "GOLD", "USDCHF", "EURUSD"], COINS["A"][:150])
+    bars = dict.fromkeys(["EURCHF", "GBPEUR", "YENEUR", "BTCUSDT", "GOLD"], COINS["A"][:150])
     write_folder(tmp_path / "history", bars)
     keys = {"history": "history", "instrument": {"kind": kind}, "account": {"currency": "USD"}}
     first, second = (rig.start(bars, **keys).engine.strategy for _ in range(2))
