@@ -81,8 +81,9 @@ class Identity(Stored):
         return strategy.model_copy(update=update).with_members(members).with_rates(self.rates)
 
     def other_account(self, old: "Identity") -> "Identity | None":
-        """Return the old account, or that of a member, if its figures count in another unit."""
-        pairs = self._beside(old)
+        """Return the old account, or that of a member, if its figures count in another unit or are of other symbols."""
+        if len(pairs := self._beside(old)) == 1 and self.members and old.members:
+            return old
         return next((b for a, b in pairs if (a.symbol, a.timeframe, a.unit) != (b.symbol, b.timeframe, b.unit)), None)
 
     def changes_since(self, old: "Identity") -> list[str]:

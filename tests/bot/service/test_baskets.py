@@ -167,6 +167,11 @@ def test_a_removed_symbol_is_closed_at_its_last_price_and_its_profit_and_the_evi
     assert (running.position("B") != 0, running.engine.state.symbols["B"].ended) == (True, False)
 
 
+def test_a_basket_of_other_symbols_does_not_inherit_the_evidence(running):
+    with pytest.raises(UserError, match=r"knows basket as a portfolio 1d, in USD; .*new name"):
+        running.start("XY")
+
+
 def test_a_delisted_symbol_is_closed_once_and_no_longer_waited_for(running):
     running.send("B", COINS["B"][170:171], delisted=True)
     running.feed.store()
