@@ -18,7 +18,7 @@ from strategies.features.slow import SLOW_FEATURES
 from strategies.market.bars import Bars, with_columns
 from strategies.market.synthetic import synthetic_basket
 
-SYMBOLS, HISTORY, STEPS, TIMEFRAME = 500, 1100, 15, 2
+SYMBOLS, HISTORY, STEPS, TIMEFRAME = 500, 1100, 40, 2
 
 
 def coins() -> dict[str, Bars]:
