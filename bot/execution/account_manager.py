@@ -182,7 +182,7 @@ class AccountManager:
             strategy: decisions for strategy in self.strategies.values() if (decisions := strategy.take_targets(now))
         }
         for strategy, decisions in new.items():
-            strategy.want(decisions)
+            strategy.want(decisions, now)
         if new:
             rules = {name: each.rules for name, each in self.strategies.items() if each.rules and each.rules.tracks}
             scales = self.risk.scales(rules, now)

@@ -15,6 +15,7 @@ from strategies.market.hours import weekend_left
 from strategies.settings import DAY
 
 _SHORTEST_SPAN = 5  # seconds for which even the shortest bar's decision stands
+_LATEST_SIZING = 600  # seconds after a close: a fresh bar may take 300 to come, and its step waits for the others
 
 
 class Decision:
@@ -37,7 +38,7 @@ class Decision:
             may_widen=rules.is_sized or self.is_new_trade,
             distance=self.context.stop_distance * rules.is_sized,
         )
-        self._enters = False
+        self._may_add = self._enters = False
 
     @property
     def sizes(self) -> OrderSizes:
@@ -57,12 +58,14 @@ class Decision:
         """Return the lots of a position that lie on the target's side."""
         return max(float(units) * self.side, 0) / self._state.units_in_lot
 
-    def want(self, profit: float, equity: float, may_enter: bool) -> str | None:
+    def want(self, profit: float, equity: float, may_enter: bool, now: float) -> str | None:
         """Work out what the symbol wants by itself, before the limits on all of them. Returns the limit that cut it."""
         target, context, rules, state = self.target, self.context, self.rules, self._state
         goal, lot, conversion, limit = state.goal, state.units_in_lot, state.position.conversion, limits.NO_LIMIT
         has_waited = goal.adds and goal.waits and goal.virtual * target.lots > 0
-        self._enters = target.fresh and may_enter and (has_waited or tracking.is_entry(target.held, target.lots))
+        # A bar stays marked as fresh, also for a strategy that goes live, or whose gate opens, hours later.
+        self._may_add = target.fresh and may_enter and now <= self.close_time + _LATEST_SIZING
+        self._enters = self._may_add and (has_waited or tracking.is_entry(target.held, target.lots))
         price = context.close + context.spread * (self.side > 0)
         bound = limits.price_bound(context.close, context.spread, self.side, rules.max_slippage, context.atr)
         units = abs(target.lots) * goal.units_per_virtual_lot
@@ -76,14 +79,13 @@ class Decision:
         goal.want(units, max(price, bound) * conversion)
         return None if limit == limits.NO_LIMIT else limits.LIMITS[limit]
 
-    def settle(self, scale: float, is_over: bool, may_enter: bool) -> bool:
+    def settle(self, scale: float, is_over: bool) -> bool:
         """Set the goal, given the share of all targets that the limits allow. Says if an entry was too small."""
         target, state, rules = self.target, self._state, self.rules
         held, exact = state.expected_units, state.goal.wanted / state.units_in_lot * scale
         kept, moved = self.kept(held), target.lots != target.held
         size = tracking.size_to_hold(exact, kept, self.sizes, self._enters, moved, is_over, rules)
-        may_add = target.fresh and may_enter
-        units = self.to_units(size)
+        may_add, units = self._may_add, self.to_units(size)
         if size == kept:
             units = held if kept else ZERO
         elif not may_add:

@@ -90,7 +90,7 @@ class StrategyManager:
                 manager.state.goal.stop_adding()
         return new
 
-    def want(self, decisions: list[tuple[OrderManager, Decision]]) -> None:
+    def want(self, decisions: list[tuple[OrderManager, Decision]], now: float) -> None:
         """Work out what each of these symbols wants by itself."""
         assert self.snapshot is not None
         profit, equity = self._risk.profits(self.state)[0], self._risk.account.equity
@@ -109,19 +109,18 @@ class StrategyManager:
         for manager, decision in decisions:
             # Profit in another currency than the capital's says nothing of how that has grown.
             own = profit if self.state.currency == decision.terms.currency else 0
-            if limit := decision.want(own, equity, self.snapshot.may_enter):
+            if limit := decision.want(own, equity, self.snapshot.may_enter, now):
                 self._log.warning("real target made smaller", symbol=manager.state.symbol, limit=limit)
 
     def settle(
         self, decisions: list[tuple[OrderManager, Decision]], scale: float, is_over: bool, limit: str | None
     ) -> None:
         """Set their goals, given the share of all targets that the limits allow."""
-        assert self.snapshot is not None
         if limit and limit != self._scaled_by:
             self._log.warning("real targets are scaled down", limit=limit, share=round(scale, 3))
         self._scaled_by = limit
         for manager, decision in decisions:
-            if decision.settle(scale, is_over, self.snapshot.may_enter):
+            if decision.settle(scale, is_over):
                 manager.entries.skip("its size is under the venue's smallest order")
 
     def entries_due(self, readings: Readings, now: float) -> list[tuple[OrderManager, Entry]]:

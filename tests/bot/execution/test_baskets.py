@@ -144,6 +144,27 @@ async def test_old_bars_open_nothing_and_the_next_fresh_one_joins_the_virtual_po
     assert harness.held == [0.2, 0.2, 0.2]
 
 
+@pytest.mark.parametrize("symbols", [PAIRS[:1], PAIRS])
+@pytest.mark.parametrize(("seconds", "held"), [(330, 0.2), (6 * 3600, 0)])
+async def test_a_bar_that_was_fresh_hours_before_the_strategy_went_live_opens_nothing(symbols, seconds, held):
+    harness = basket(symbols, timeframe="1d")
+    harness.strategy.want(*[0.2] * len(symbols))
+    harness.venue.wait(seconds)
+    await harness.run()
+    assert harness.held == [held] * len(symbols)
+
+
+async def test_a_decision_that_is_taken_up_hours_late_cuts_but_does_not_add():
+    harness = basket(timeframe="1d")
+    await harness.track(0.2, 0.2, 0.2)
+    harness.venue.wait(DAY)
+    harness.strategy.want(0.1, 0.4, -0.2)
+    harness.venue.wait(6 * 3600)
+    harness.restart()
+    await harness.run()
+    assert harness.held == [0.1, 0.2, 0]
+
+
 async def test_pause_drops_a_waiting_entry_and_lets_reductions_through():
     harness = basket()
     await harness.track(0.2, 0.2, 0)
