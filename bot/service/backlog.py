@@ -99,17 +99,18 @@ class Backlog:
         self.taken = int(panel.times[steps - 1]) if self._block else end
 
     def _first_block(self, rows: list[Row], sealed: int) -> tuple[Panel, bool, int]:
-        """Cut the rows where their steps turn from fresh to old, or back. A step is fresh if any of its bars is."""
-        steps, fresh = sorted({row[STEP] for row in rows}) or [sealed], {row[STEP] for row in rows if row[FRESH]}
-        is_fresh = steps[0] in fresh
-        end = next((step - 1 for step in steps if (step in fresh) != is_fresh), steps[-1])
+        """Cut the rows where their steps turn from fresh to old, or back.
+
+        A step is fresh if any bar that it has yet to decide on is, so a late bar gains nothing from the punctual ones.
+        """
         known = self._engine.state.symbols
-        new = (
-            row
-            for row in rows
-            if row[STEP] <= end and row[SYMBOL] in self._traded and row[TIME] > or_earliest(known[row[SYMBOL]].last_bar)
-        )
-        strategy, bars = self._engine.strategy, by_symbol(new)
+        new = [
+            row for row in rows if row[SYMBOL] in self._traded and row[TIME] > or_earliest(known[row[SYMBOL]].last_bar)
+        ]
+        steps, fresh = sorted({row[STEP] for row in new}) or [sealed], {row[STEP] for row in new if row[FRESH]}
+        is_fresh, last = steps[0] in fresh, max((row[STEP] for row in rows), default=sealed)
+        end = next((step - 1 for step in steps if (step in fresh) != is_fresh), last)
+        strategy, bars = self._engine.strategy, by_symbol(row for row in new if row[STEP] <= end)
         panel = as_panel(self._name, strategy, bars, self._journal)
         for symbol, source in strategy.rates.items():
             if symbol in bars and not len(panel.bars[panel.symbols.index(symbol)]) and self._throttle.allows(symbol):

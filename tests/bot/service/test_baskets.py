@@ -115,6 +115,15 @@ def test_a_step_waits_for_its_last_bar_and_one_that_misses_the_deadline_is_still
     assert running.feed.cursor("C") == (day(170), day(170))
 
 
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_bar_that_comes_late_for_a_fresh_step_is_fresh_only_by_its_own_arrival(running, fresh):
+    running.send_days({"A": COINS["A"], "B": COINS["B"]}, day(170), day(171), fresh=True)
+    running.feed.sealer._give_up(on_promises=False)
+    running.decide().send_days({"C": COINS["C"]}, day(170), day(171), fresh)
+    decided = [(own.last_bar, own.fresh) for own in running.engine.state.symbols.values()]
+    assert decided == [(day(170), True), (day(170), True), (day(170), fresh)]
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_silent_symbols_position_is_held_and_booked_and_nothing_is_decided_on_its_past(running, restart):
     others, waits = {"A": COINS["A"], "B": COINS["B"]}, []
