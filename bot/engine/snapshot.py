@@ -89,7 +89,7 @@ def take_snapshot(
     strategy: StrategySettings, state: EngineState, symbols: Sequence["SymbolEngine"], may_enter: bool
 ) -> TargetSnapshot:
     """Gather each symbol's last decision. An unproven strategy's targets are flat."""
-    if state.last_bar is None or all(symbol.market is None for symbol in symbols):
+    if state.last_bar is None:
         return TargetSnapshot(strategy, None)
     is_unproven = gate_block_reason(strategy, state) is not None
     targets = {symbol.terms.symbol: _target(symbol, is_unproven) for symbol in symbols}
@@ -99,7 +99,8 @@ def take_snapshot(
 def _target(symbol: "SymbolEngine", is_unproven: bool) -> TargetPosition:
     state, market = symbol.state, symbol.market
     if market is None or state.ended:
-        return TargetPosition(state.last_bar or 0, cause="end", market=market)
+        cause = "end" if state.ended else "gate" if is_unproven else "signal"
+        return TargetPosition(state.last_bar or 0, cause=cause, market=market)
     held, order = state.account.position, state.account.target
     lots, context = held.lots if order.keep else order.lots, partial(_context, market, symbol.recent, held, order)
     target = TargetPosition(state.last_bar or 0, lots, held.lots, held.time, state.fresh, "signal", market, context)

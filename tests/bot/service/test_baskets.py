@@ -342,3 +342,11 @@ def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_f
     for part in (until(bars, 170), bars):
         asyncio.run(play(Replay(part, DAY)))
     assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
+
+
+def test_a_new_walk_that_ends_before_any_symbol_has_its_lookback_leaves_flat_targets(running):
+    assert running.position("A")
+    running.start(COINS, policy={"kind": "mlp", "features": [{"kind": "rsi", "period": 14}]})  # it needs 255 bars
+    targets = [running.engine.snapshot().target(symbol) for symbol in COINS]
+    assert (running.engine.is_walking_again, running.position("A")) == (False, 0)
+    assert [target and (target.lots, target.cause) for target in targets] == [(0, "gate")] * 3
