@@ -16,6 +16,7 @@ from bot.training.prefetch import TrainingPrefetcher
 from kernels.device import open_device
 from kernels.records import END
 from strategies.market.bars import further_columns
+from strategies.market.tradeability import SYMPTOMS
 from strategies.pooling import markets_of
 from strategies.portfolio.panel import Panel
 from strategies.settings import DAY
@@ -196,3 +197,10 @@ def test_the_first_training_follows_the_timeframe_and_the_history(timeframe, cou
         bars["time"] = START + 3600 * np.arange(count)
     result = run({"A": bars}, "learned", timeframe=timeframe, training={})
     assert result.first == first
+
+
+@pytest.mark.parametrize(("alarmed", "ended", "is_doubted"), [("A", "", False), ("BC", "", True), ("A", "BC", True)])
+def test_a_baskets_prices_are_doubted_when_most_of_its_traded_symbols_are(alarmed, ended, is_doubted):
+    alarms = {name: bytes([name in alarmed] * len(SYMPTOMS)) for name in "ABC"}
+    symbols = {name: {"last_bar": 0, "ended": name in ended, "prices": {"alarms": alarms[name]}} for name in "ABC"}
+    assert EngineState(symbols=symbols).symptom == (SYMPTOMS[0] if is_doubted else None)

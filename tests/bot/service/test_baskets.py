@@ -87,6 +87,16 @@ def test_a_replay_with_lost_bars_and_restarts_in_any_order_gives_the_backtests_f
     assert rig.engine.state.gate == result.last_gate
 
 
+def test_a_pinned_model_serves_a_basket_across_a_restart_and_a_new_symbol(rig, tmp_path):
+    bars = {symbol: every_day(seed, 420) for seed, symbol in enumerate("ABC")}
+    write_folder(tmp_path / "history", until(bars, 360))
+    rig.start("AB", history="history", **LEARNED).engine.pin(model := rig.engine.lifecycle.model)
+    rig.runner.commit()
+    rig.start(bars, history="history", **LEARNED).send_days(bars, day(360), day(420))
+    query = f"SELECT symbol, model, count(*) FROM decisions WHERE time >= {day(360)} GROUP BY 1, 2"
+    assert rig.journal.db.execute(query).fetchall() == [(symbol, model.name, 60) for symbol in "ABC"]
+
+
 def test_a_history_folder_and_then_fresh_bars_give_the_backtests_fills(rig, tmp_path):
     rows = "symbol,instrument.contract_size,costs.commission\nA,10,0.3%\n"
     for name, bars in (("all", COINS), ("history", until(COINS, 170))):
