@@ -9,6 +9,7 @@ from functools import partial
 
 import aiomqtt
 import structlog
+from paho.mqtt.enums import MQTTErrorCode
 
 from bot.config.connections import MqttSettings
 from bot.config.secrets import secret
@@ -20,6 +21,7 @@ log = structlog.get_logger()
 logging.getLogger("mqtt").disabled = True  # it repeats each failure that we report ourselves, on every attempt
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 3.0
+_LONGEST_RUN = 64  # messages that are read before other tasks get a turn
 
 
 class _DisconnectedError(Exception):
@@ -38,14 +40,16 @@ class MqttConnection:
         self.error: Exception | None = None  # of the last try
 
     def client(self) -> aiomqtt.Client:
-        on_message = self._on_message
+        on_message, received = self._on_message, 0
 
         # aiomqtt acknowledges what it queues, and a queue dies with its connection. So nothing is queued.
         class Direct(asyncio.Queue[aiomqtt.Message]):
             def put_nowait(self, message: aiomqtt.Message) -> None:
+                nonlocal received
+                received += 1
                 on_message(message)
 
-        return aiomqtt.Client(
+        client = aiomqtt.Client(
             *self._feed.address,
             identifier=self._client_id,
             clean_session=self._client_id is None,  # with an id, the broker keeps our bars while we are away
@@ -57,6 +61,17 @@ class MqttConnection:
             timeout=5,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
+        read_one = client._client.loop_read
+
+        # paho reads one message for each turn of the event loop, and in a basket's burst the turns cost half the time.
+        def read_run(max_packets: int = 1) -> MQTTErrorCode:
+            for expected in range(received + 1, received + 1 + _LONGEST_RUN):
+                if (code := read_one(max_packets)) or received < expected:
+                    break
+            return code
+
+        client._client.loop_read = read_run  # type: ignore[method-assign]
+        return client
 
     async def keep(self, topics: list[str], work: Callable[[aiomqtt.Client], Awaitable[Result]]) -> Result:
         """Subscribe and run `work`, again after each loss of the connection, until it returns."""
