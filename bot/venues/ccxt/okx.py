@@ -122,8 +122,9 @@ class Okx(PerpetualsExchange):
         fields = _trade(market, order.units / contract_size(market))
         fields |= {"clOrdId": order.id, "reduceOnly": order.reduce_only}
         # All or nothing, since OKX promises the attached stop only on a complete fill.
+        # It refuses a price a few percent past the market, unless it may move that in to its own limit.
         limit = order.limit_price
-        fields |= {"ordType": "fok", "px": decimal_text(limit)} if limit else {"ordType": "market"}
+        fields |= {"ordType": "fok", "px": decimal_text(limit), "pxAmendType": "1"} if limit else {"ordType": "market"}
         if order.stop:  # it covers this order only, and the stops of earlier ones stay
             fields["attachAlgoOrds"] = [{"attachAlgoClOrdId": f"{order.id}s"} | _levels(order.stop, order.take)]
         await self.call("POST", "trade/order", fields, expires=order.expires)

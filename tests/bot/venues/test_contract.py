@@ -173,6 +173,13 @@ async def test_an_entry_never_fills_beyond_its_bound(venue, stage, side):
     assert answer.filled == stage.net == 0
 
 
+@sides
+async def test_a_bound_that_is_a_days_range_away_is_taken(venue, stage, side):
+    bound = (await venue.spec(stage.symbol)).price(stage.bid * (1 + side * 0.06))
+    _, answer = await trade(venue, stage, side * stage.units, limit_price=bound)
+    assert (answer[:2], stage.uncovered) == (("ended", side * stage.units), 0)
+
+
 async def test_an_exit_never_opens_a_position(venue, stage):
     _, answer = await trade(venue, stage, -stage.units, reduce_only=True)
     assert answer.state in ("rejected", "ended")

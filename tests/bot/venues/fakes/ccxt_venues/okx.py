@@ -19,6 +19,7 @@ from tests.bot.venues.fakes.ccxt_venues.book import (
 )
 
 LOT = Decimal("0.01")
+BAND = Decimal("0.03")  # how far past the market an order's price may lie
 LEVELS = "slTriggerPx slOrdPx tpTriggerPx tpOrdPx"
 BY_INSTRUMENT = "trade/order", "public/funding-rate-history"
 PER_TWO_SECONDS = (
@@ -302,7 +303,7 @@ class Okx(Book):
 
     def place(self, request, share):
         fields = request.fields
-        only(fields, "instId tdMode side ordType sz clOrdId", "px reduceOnly attachAlgoOrds")
+        only(fields, "instId tdMode side ordType sz clOrdId", "px pxAmendType reduceOnly attachAlgoOrds")
         assert (fields["tdMode"], fields["ordType"], "px" in fields) in (
             ("cross", "fok", True),
             ("cross", "market", False),
@@ -323,6 +324,10 @@ class Okx(Book):
             raise RefusalError("51261", "You can place a maximum of 100 stop orders for each instrument")
         if reduce_only and self.net * side >= 0:
             raise RefusalError("51169", "You don't have any positions in this direction to reduce or close.")
+        if limit and side * (limit - (edge := self.touch(units) * (1 + side * BAND))) > 0:
+            if fields.get("pxAmendType") != "1":
+                raise RefusalError("51006", "Order price is not within the price limit")
+            limit = edge
         if attached:
             [levels] = attached
             only(levels, "attachAlgoClOrdId", LEVELS)
