@@ -101,8 +101,8 @@ class Entries:
                 self._shortfall.begin(target.bar if decision.is_new_trade else None)
         if not held:  # an add may fail, so the levels of a held position are moved on their own
             self._stops.remember(entry.stop, entry.take, target.bar)
-        request = self._tracker.new_request(units, now)
-        request = request._replace(limit_price=entry.limit_price, stop=entry.stop, take=entry.take)
+        bound = pretrade.order_price(entry, units, self._spec)
+        request = self._tracker.new_request(units, now)._replace(limit_price=bound, stop=entry.stop, take=entry.take)
         order = TrackedOrder(request=request, reason="signal", bar=target.bar, quoted=entry.price)
         self._tracker.begin_entry(order, self.opens)
         return partial(self._tracker.send, order)

@@ -1,5 +1,6 @@
 """Runs the pre-trade checks on an entry, and works out its price bound and its levels."""
 
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from bot.config.risk import RiskSettings
 from bot.execution.sizing import Decision
 from bot.execution.stop_manager import Levels, clearance
-from bot.venues.venue import History, InstrumentSpec, PositionReport, Quote
+from bot.venues.venue import History, InstrumentSpec, PositionReport, Quote, to_decimal
 from kernels import limits
 
 
@@ -101,6 +102,17 @@ def price_entry(
     prices = spec.price(bound), spec.price(stop), spec.price(take) if take else None
     size = decision.kept(decision.to_units(min(size, most * (1 + 1e-12))))
     return Entry(kept, size, max(price, bound) * quote.conversion, price, *prices, cut_by)
+
+
+def order_price(entry: Entry, units: Decimal, spec: InstrumentSpec) -> Decimal:
+    """Return the bound that goes with an entry's order. Exchanges check the order as if it filled at that price.
+
+    So it must lie short of the take-profit, and a sale must still be worth the smallest order there.
+    """
+    if units > 0:
+        return min(entry.limit_price, entry.take - spec.tick) if entry.take else entry.limit_price
+    least = math.ceil(to_decimal(spec.min_notional) / -units / spec.tick) * spec.tick
+    return max(entry.limit_price, least, (entry.take or 0) + spec.tick)
 
 
 def _price(side: int, quote: Quote) -> float:

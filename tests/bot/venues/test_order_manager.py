@@ -32,10 +32,11 @@ class Targets:
         self.strategy, self.stage = fast_strategy(symbol=stage.symbol, risk=ALWAYS), stage
         self.target = TargetPosition(int(time.time()) - self.strategy.timeframe - 60)
 
-    def want(self, size):
+    def want(self, size, **changes):
         bid, move = self.stage.bid, self.stage.bid / 1000
         lots = size * float(self.stage.units) / self.strategy.contract.contract_size
         context = DecisionContext(bid, 0, bid - math.copysign(10 * move, size), 0, 10 * move, 0, move, 0, move)
+        context = context._replace(**changes)
         bar, market = self.target.bar + 1, Market(self.strategy, None, bid)
         self.target = TargetPosition(bar, lots, self.target.lots, bar, True, "signal", market, lambda: context)
 
@@ -93,6 +94,24 @@ async def test_it_trades_through_lost_replies_partial_fills_restarts_a_stop_and_
     stage.close_by_hand()
     state, reasons = await restart_and_step(-1)
     assert (reasons[-1], bool(state.blocks.lock), stage.orders, stage.resting) == ("manual", True, orders + 3, 0)
+
+
+@pytest.mark.parametrize("stage", ["okx"], indirect=True)
+@pytest.mark.parametrize("side", [1, -1])
+async def test_an_entry_whose_take_profit_is_nearer_than_its_price_bound_opens(stage, side):
+    targets = Targets(stage)
+    targets.want(side, take=stage.bid + side * 30, take_distance=30)  # half a true range
+    await targets.step(Disk(), 3)
+    assert (stage.net, stage.orders) == (side * stage.units, 1)
+
+
+@pytest.mark.parametrize("stage", ["bybit"], indirect=True)
+async def test_a_short_that_is_just_worth_the_smallest_order_opens(stage):
+    stage.move(5_050)
+    targets = Targets(stage)
+    targets.want(-0.005, atr=200)  # 5.05 USDT at the bid, and 4.85 at its bound
+    await targets.step(Disk(), 3)
+    assert (stage.net, stage.orders) == (Decimal("-0.001"), 1)
 
 
 async def test_a_test_trade_opens_and_closes_the_smallest_position(stage):

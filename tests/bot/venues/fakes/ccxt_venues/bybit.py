@@ -233,6 +233,8 @@ class Bybit(Book):
             raise RefusalError(110072, "OrderLinkedID is duplicate")
         if reduce_only and self.net * side >= 0:
             raise RefusalError(110017, "current position is zero, cannot fix reduce-only order qty")
+        if not reduce_only and abs(units) * (limit or self.touch(units)) < 5:
+            raise RefusalError(110094, "Order does not meet minimum order value 5USDT")
         self.check_levels(side, stop, take)
         if filled := self.fillable(units * share, limit, reduce_only):
             self.fill(filled, orderLinkId=link)

@@ -332,6 +332,8 @@ class Okx(Book):
             [levels] = attached
             only(levels, "attachAlgoClOrdId", LEVELS)
             self.check_levels(side, levels)
+            if "tpTriggerPx" in levels and side * (Decimal(levels["tpTriggerPx"]) - limit) <= 0:
+                raise RefusalError("51050" if side > 0 else "51052", "The TP price must lie beyond the order's price")
         filled = self.fillable(units * (share if reduce_only else share // 1), limit, reduce_only)
         order = self.new_order(clOrdId=client_id(fields["clOrdId"]), accFillSz=self.contracts(abs(filled)))
         if filled:
