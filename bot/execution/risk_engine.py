@@ -66,7 +66,7 @@ class RiskEngine:
         self.account, self._read_at = account, now
         self.account_changed = False  # to another, whose positions say nothing of ours
         self.losses = ledger.losses(account.id)
-        self._others_margin = 0.0  # in use for positions that are not ours
+        self._last_others_margin = 0.0
 
     @property
     def strategies(self) -> list[StrategyState]:
@@ -91,13 +91,17 @@ class RiskEngine:
         """Return what is left for a strategy. Entries under way count as filled, and if `settled` exits too."""
         used = {each.strategy: self._used(each, settled) for each in self.strategies}
         ours = Usage.total(used.values())
-        # The venue's figure for margin lags behind our latest orders, but it alone knows others' positions.
-        orders = (state.orders.latest for state in self.states)
-        if all(order is None or (order.finalised and order.age(self._read_at) > GRACE) for order in orders):
-            self._others_margin = max(self.account.margin - ours.margin, 0)
-        margin = max(ours.margin + self._others_margin, 0 if settled else self.account.margin)
+        margin = max(ours.margin + self._others_margin(), 0 if settled else self.account.margin)
         overall = self.allowed(self.limits).plus(Usage(ours.value, margin), -1)
         return Room(self.allowed(risk).plus(used[strategy.strategy], -1), overall)
+
+    def _others_margin(self) -> float:
+        """Return the margin of positions that are not ours. The venue's total lags behind our latest orders."""
+        orders = (state.orders.latest for state in self.states)
+        if all(order is None or (order.finalised and order.age(self._read_at) > GRACE) for order in orders):
+            ours = sum(self._used(each, settled=False).margin for each in self.strategies)
+            self._last_others_margin = max(self.account.margin - ours, 0)
+        return self._last_others_margin
 
     def _used(self, strategy: StrategyState, settled: bool) -> Usage:
         states = self._ledger.symbols_of(strategy)
@@ -111,7 +115,7 @@ class RiskEngine:
         Gives each its share, whether what it holds is past a limit, and the limit that binds.
         """
         left, wanted, held, shares = self.allowed(self.limits), Usage(), Usage(), {}
-        left = left.plus(Usage(0, self._others_margin), -1)
+        left = left.plus(Usage(0, self._others_margin()), -1)
         for strategy in self.strategies:
             own = self._used(strategy, settled=True)
             if (risk := trackers.get(strategy.strategy)) is None:

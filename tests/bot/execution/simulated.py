@@ -79,7 +79,7 @@ class SimulatedVenue:
             100_000,
             {s: FakeSymbol(s) for s in symbols},
         )
-        self.history_lag = self.position_lag = 0
+        self.history_lag = self.position_lag = self.margin = 0
         self.fates, self.sent, self.delayed, self.endings = [], [], [], {}
         self.down, self.refuses_stops, self.drops_stops, self.stops_linger = set(), False, False, False
         self.quote_changes, self.states_profit, self.calls = {}, False, Counter()
@@ -167,7 +167,7 @@ class SimulatedVenue:
 
     async def account(self):
         await self.hook("account")
-        return Account("simulated", True, "USD", self.equity, 0)
+        return Account("simulated", True, "USD", self.equity, self.margin)
 
     narrowest_spreads = False
 

@@ -65,6 +65,15 @@ async def test_limits_scale_the_basket_as_one(keys):
     assert harness.held == [0.1, 0.2, 0.3]
 
 
+async def test_the_margin_of_the_users_own_positions_counts_only_while_they_are_open():
+    harness = basket()
+    for margin, held in ((60_000, 0), (0, 0.2)):  # past the half of the equity that all may use
+        harness.venue.margin = margin
+        await harness.run()
+        await harness.track(0.2, 0.2, 0.2)
+        assert harness.held == [held] * 3
+
+
 async def test_an_entry_waits_for_the_room_that_a_slow_exit_makes():
     harness = basket(risk={"max_exposure": 0.66036})
     await harness.track(0.6, 0, 0)
