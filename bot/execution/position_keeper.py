@@ -46,6 +46,8 @@ class PositionKeeper:
             share = position.share
             fee, profit = deal.fee * share, (deal.profit or 0) * share
             self._apply(Fill(deal.id, deal.time, ZERO, deal.price, fee, profit, "swap" if share else "foreign"))
+            if deal.cause == "swap" and position.units and position.conversion:  # it is reopened at the settled price
+                position.price += profit / (float(position.units) * position.conversion)
             return ZERO
         ours = deal.order is not None and deal.order.startswith(self._ledger.owner)
         reason = order.reason if order else "manual" if deal.cause == "order" and not ours else deal.cause

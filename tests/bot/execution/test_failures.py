@@ -498,6 +498,17 @@ async def test_a_deal_without_a_size_is_booked_as_money(harness):
     assert (harness.state.lots, harness.state.position.realised) == (0.1, pytest.approx(before - 7))
 
 
+@pytest.mark.parametrize("lots", [0.1, -0.1])
+async def test_profit_that_is_settled_while_the_position_stays_open_counts_once(harness, lots):
+    await harness.trade(lots)
+    harness.venue.move(1.102)
+    await harness.run()
+    before, settled = harness.view.profit, lots * 100_000 * (1.102 - harness.state.position.price)
+    harness.market.deals.append(Deal("margin", harness.venue.now, Decimal(0), 1.102, 0, "swap", profit=settled))
+    await harness.run()
+    assert (harness.view.profit, harness.state.position.price) == pytest.approx((before, 1.102))
+
+
 async def test_exits_that_failed_for_one_position_neither_slow_nor_silence_those_of_the_next(harness, alerts):
     for position in (1, 2):
         await harness.trade(0.1)
