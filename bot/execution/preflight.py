@@ -6,12 +6,12 @@ from decimal import Decimal
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.execution.state import ExecutionState
-from bot.venues.venue import DelistedError, InstrumentSpec, Venue
+from bot.venues.venue import DelistedError, InstrumentSpec, Venue, VenueError
 from strategies.market.settings import MarketSettings
 
 _FINEST = Decimal("1e-10")
-Specs = dict[str, InstrumentSpec | UserError]
-"""Each symbol's steps and limits, or why the venue refuses it."""
+Specs = dict[str, InstrumentSpec | UserError | VenueError]
+"""Each symbol's steps and limits, or why the venue has not agreed to trade it."""
 
 
 async def require_tradeable(venue: Venue, name: str, terms: MarketSettings, spec: InstrumentSpec) -> None:
@@ -25,7 +25,10 @@ async def require_tradeable(venue: Venue, name: str, terms: MarketSettings, spec
 
 
 async def tradeable_specs(venue: Venue, strategies: Mapping[str, StrategySettings]) -> dict[str, Specs]:
-    """Ask about every symbol. Raises UserError if a strategy can trade none, or if two would share a position."""
+    """Ask about every symbol. Raises UserError if a strategy may trade none, or if two would share a position.
+
+    A fault is raised only if no symbol is agreed to, since one without a price must not hold up the account.
+    """
     found: dict[str, Specs] = {name: {} for name in strategies}
     holders: dict[str, tuple[str, str]] = {}
     for name, strategy in strategies.items():
@@ -33,7 +36,7 @@ async def tradeable_specs(venue: Venue, strategies: Mapping[str, StrategySetting
             try:
                 found[name][terms.symbol] = spec = await venue.spec(terms.symbol)
                 await require_tradeable(venue, name, terms, spec)
-            except UserError as error:
+            except (UserError, VenueError) as error:
                 found[name][terms.symbol] = error
                 continue
             rival, symbol = holders.setdefault(spec.name, (name, terms.symbol))
@@ -43,13 +46,15 @@ async def tradeable_specs(venue: Venue, strategies: Mapping[str, StrategySetting
                 )
             if symbol != terms.symbol:
                 raise UserError(f"{name}: {symbol} and {terms.symbol} are both {spec.name} at the venue; remove one")
-        if len(refused := refusals(found[name])) == len(strategy.members):
-            raise next(iter(refused.values()))
+        if len(refused := [each for each in found[name].values() if isinstance(each, UserError)]) == len(found[name]):
+            raise refused[0]
+    if not holders and (faults := [e for own in found.values() for e in own.values() if isinstance(e, VenueError)]):
+        raise faults[0]
     return found
 
 
-def refusals(specs: Specs) -> dict[str, UserError]:
-    return {symbol: spec for symbol, spec in specs.items() if isinstance(spec, UserError)}
+def refusals(specs: Specs) -> dict[str, Exception]:
+    return {symbol: spec for symbol, spec in specs.items() if isinstance(spec, Exception)}
 
 
 async def spec_to_close(venue: Venue, state: ExecutionState) -> InstrumentSpec:

@@ -84,6 +84,21 @@ async def test_a_symbol_that_the_venue_refuses_keeps_no_other_of_its_basket_from
     assert alerts() == ["nothing opens; exits go on close only"]
 
 
+@pytest.mark.parametrize("basket", [PAIRS, ()])
+async def test_a_symbol_that_the_venue_gives_no_answer_on_keeps_no_other_from_starting(basket):
+    harness = Harness(Doubtful(), basket=basket)
+    for script in harness.scripts.values():
+        script.want(0.1)
+
+    async def no_price(symbol):
+        if symbol == "EURUSD":
+            raise VenueError("no price yet")
+
+    harness.venue.require_trading = no_price
+    states = await start(harness)
+    assert (harness.held, states[0].blocks.not_tradeable) == ([0, 0.1], "no price yet")
+
+
 async def test_while_the_daemon_is_down_one_symbol_is_delisted_and_one_removed(alerts):
     harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
     await harness.track(0.1, 0.2, 0.3)
@@ -103,11 +118,16 @@ async def test_two_baskets_that_share_a_symbol_are_refused():
         await tradeable_specs(harness.venue, {name: each.strategy for name, each in harness.strategies.items()})
 
 
-async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
-    harness = Harness(SimulatedVenue(PAIRS), basket=PAIRS)
-    await harness.track(0.1, -0.2)
+async def flatten_offline(harness, monkeypatch):
+    harness.clock.speed = math.inf
     monkeypatch.setattr(offline, "open_venue", lambda *_: nullcontext(harness.venue))
     monkeypatch.setattr(offline, "SYSTEM_CLOCK", harness.clock)
     ledger = Ledger(harness.database)
     await offline._close(object(), ledger, ledger.flatten("basket"))
+
+
+async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
+    harness = Harness(SimulatedVenue(PAIRS), basket=PAIRS)
+    await harness.track(0.1, -0.2)
+    await flatten_offline(harness, monkeypatch)
     assert (harness.held, [state.is_open for state in Ledger(harness.database).states]) == ([0, 0], [False, False])
