@@ -96,6 +96,11 @@ class ExecutionState(Stored):
         return bool(self.position.units or self.orders.unconfirmed_units or self.orders.unfinalised)
 
     @property
+    def is_cleared(self) -> bool:
+        """Whether nothing is open, and no stop can have outlived the position."""
+        return not (self.is_open or self.stops.just_closed)
+
+    @property
     def latest_news(self) -> str:
         order = self.orders.latest
         return self.blocks.trouble or (f"the order is {order.state}; {order.detail}" if order else "no order")

@@ -52,7 +52,7 @@ async def place_test_trade(broker: BrokerSettings, name: str, strategy: Strategy
                 protected = (await venue.positions([symbol]))[symbol].stop
             finally:
                 manager.follow(name, TargetSnapshot(fixed, {symbol: TargetPosition(bar + 1)}))
-                await _step_until(manager, state, lambda: not state.position.units)
+                await _step_until(manager, state, lambda: not (state.position.units or state.stops.just_closed))
             fills = [fill for fill in ledger.fills(state) if fill.units]
     if not fills:
         raise UserError(f"nothing was opened: {state.orders.skipped or state.latest_news}. Try again later")

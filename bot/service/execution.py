@@ -129,7 +129,9 @@ class ExecutionService:
                 if error or (name, is_own) in self._alerts:
                     self._alerts.setdefault((name, is_own), OutageAlert(name, self._clock)).update(error)
             symbols = set(self._live[name].strategy.traded if name in self._live else ())
-            if spare := [state for state in states if state.symbol not in symbols and not state.is_open]:
+            # A stop that is left behind is removed only for a strategy that may act.
+            done = (state for state in states if state.is_cleared or not (state.is_open or strategy.may_act))
+            if spare := [state for state in done if state.symbol not in symbols]:
                 for state in spare:
                     account.release(state)
                 self._abandon(spare)

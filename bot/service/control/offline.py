@@ -83,7 +83,7 @@ async def _close(broker: BrokerSettings | None, ledger: Ledger, states: list[Exe
 
         left = [str(each) for each in await asyncio.gather(*map(take_up, states), return_exceptions=True) if each]
         managed = [each.state for each in manager.managers]
-        await manager.step_until(lambda: not any(state.is_open for state in managed), _PATIENCE + len(managed))
+        await manager.step_until(lambda: all(state.is_cleared for state in managed), _PATIENCE + len(managed))
         left += [
             f"{each.symbol} is still open ({manager.error or each.latest_news})" for each in managed if each.is_open
         ]

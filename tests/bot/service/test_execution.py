@@ -131,3 +131,27 @@ async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
     await harness.track(0.1, -0.2)
     await flatten_offline(harness, monkeypatch)
     assert (harness.held, [state.is_open for state in Ledger(harness.database).states]) == ([0, 0], [False, False])
+
+
+class OnePollBehind(SimulatedVenue):
+    def __init__(self, symbols):
+        super().__init__(symbols)
+        self.shown = {}
+
+    async def positions(self, symbols):
+        present, before = await super().positions(symbols), self.shown
+        self.shown = before | present
+        return present | before
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_a_symbol_is_let_go_only_once_its_stop_has_gone_too(is_down, monkeypatch):
+    harness = Harness(OnePollBehind((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
+    harness.venue.stops_linger = True
+    await harness.track(0, 0, 0.1)
+    if is_down:
+        await flatten_offline(harness, monkeypatch)
+    else:
+        harness.strategies["basket"] = ScriptedStrategy(harness.venue, PAIRS)
+        await start(harness)
+    assert (harness.held, harness.venue.markets["AUDUSD"].stop) == ([0, 0, 0], None)
