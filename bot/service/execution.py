@@ -69,7 +69,7 @@ class ExecutionService:
 
     async def run(self, venue: Venue | None) -> None:
         """Connect to the account, and manage its positions. Each live strategy must have published by now."""
-        self._abandon([state for state in self.ledger.states if state.strategy not in self._live])
+        self._abandon([state for state in self.ledger.states if not self._is_followed(state)])
         if venue is None or (self.is_strict and not self._live):
             return
         holders = {state.strategy for state in self.ledger.states if state.is_open}
@@ -105,6 +105,11 @@ class ExecutionService:
         self._limits = limits
         if self.account:
             self.account.reconfigure(limits)
+
+    def _is_followed(self, state: ExecutionState) -> bool:
+        """Say whether a live strategy has the symbol, or is to close it."""
+        snapshot = self._live.get(state.strategy)
+        return snapshot is not None and (state.is_open or state.symbol in snapshot.strategy.traded)
 
     def _abandon(self, states: list[ExecutionState]) -> None:
         """Stop following targets with these, and raise an alert for each strategy that still has a position."""

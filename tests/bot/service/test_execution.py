@@ -155,3 +155,10 @@ async def test_a_symbol_is_let_go_only_once_its_stop_has_gone_too(is_down, monke
         harness.strategies["basket"] = ScriptedStrategy(harness.venue, PAIRS)
         await start(harness)
     assert (harness.held, harness.venue.markets["AUDUSD"].stop) == ([0, 0, 0], None)
+
+
+async def test_a_symbol_that_comes_back_is_not_read_from_when_it_left():
+    harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
+    await harness.run()
+    harness.strategies["basket"] = ScriptedStrategy(harness.venue, PAIRS)
+    assert [state.position.history_cursor for state in await start(harness)] == ["0", "0", None]
