@@ -69,7 +69,7 @@ class ExecutionService:
 
     async def run(self, venue: Venue | None) -> None:
         """Connect to the account, and manage its positions. Each live strategy must have published by now."""
-        self._abandon([state for state in self.ledger.states if state.strategy not in self._live])
+        self._abandon([state for state in self.ledger.states if not self._is_followed(state)])
         if venue is None or (self.is_strict and not self._live):
             return
         holders = {state.strategy for state in self.ledger.states if state.is_open}
@@ -106,6 +106,11 @@ class ExecutionService:
         if self.account:
             self.account.reconfigure(limits)
 
+    def _is_followed(self, state: ExecutionState) -> bool:
+        """Say whether a live strategy has the symbol, or is to close it."""
+        snapshot = self._live.get(state.strategy)
+        return snapshot is not None and (state.is_open or state.symbol in snapshot.strategy.traded)
+
     def _abandon(self, states: list[ExecutionState]) -> None:
         """Stop following targets with these, and raise an alert for each strategy that still has a position."""
         held: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -129,7 +134,9 @@ class ExecutionService:
                 if error or (name, is_own) in self._alerts:
                     self._alerts.setdefault((name, is_own), OutageAlert(name, self._clock)).update(error)
             symbols = set(self._live[name].strategy.traded if name in self._live else ())
-            if spare := [state for state in states if state.symbol not in symbols and not state.is_open]:
+            # A stop that is left behind is removed only for a strategy that may act.
+            done = (state for state in states if state.is_cleared or not (state.is_open or strategy.may_act))
+            if spare := [state for state in done if state.symbol not in symbols]:
                 for state in spare:
                     account.release(state)
                 self._abandon(spare)

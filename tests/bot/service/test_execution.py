@@ -84,6 +84,21 @@ async def test_a_symbol_that_the_venue_refuses_keeps_no_other_of_its_basket_from
     assert alerts() == ["nothing opens; exits go on close only"]
 
 
+@pytest.mark.parametrize("basket", [PAIRS, ()])
+async def test_a_symbol_that_the_venue_gives_no_answer_on_keeps_no_other_from_starting(basket):
+    harness = Harness(Doubtful(), basket=basket)
+    for script in harness.scripts.values():
+        script.want(0.1)
+
+    async def no_price(symbol):
+        if symbol == "EURUSD":
+            raise VenueError("no price yet")
+
+    harness.venue.require_trading = no_price
+    states = await start(harness)
+    assert (harness.held, states[0].blocks.not_tradeable) == ([0, 0.1], "no price yet")
+
+
 async def test_while_the_daemon_is_down_one_symbol_is_delisted_and_one_removed(alerts):
     harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
     await harness.track(0.1, 0.2, 0.3)
@@ -103,11 +118,47 @@ async def test_two_baskets_that_share_a_symbol_are_refused():
         await tradeable_specs(harness.venue, {name: each.strategy for name, each in harness.strategies.items()})
 
 
-async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
-    harness = Harness(SimulatedVenue(PAIRS), basket=PAIRS)
-    await harness.track(0.1, -0.2)
+async def flatten_offline(harness, monkeypatch):
+    harness.clock.speed = math.inf
     monkeypatch.setattr(offline, "open_venue", lambda *_: nullcontext(harness.venue))
     monkeypatch.setattr(offline, "SYSTEM_CLOCK", harness.clock)
     ledger = Ledger(harness.database)
     await offline._close(object(), ledger, ledger.flatten("basket"))
+
+
+async def test_flatten_closes_a_basket_while_the_daemon_is_down(monkeypatch):
+    harness = Harness(SimulatedVenue(PAIRS), basket=PAIRS)
+    await harness.track(0.1, -0.2)
+    await flatten_offline(harness, monkeypatch)
     assert (harness.held, [state.is_open for state in Ledger(harness.database).states]) == ([0, 0], [False, False])
+
+
+class OnePollBehind(SimulatedVenue):
+    def __init__(self, symbols):
+        super().__init__(symbols)
+        self.shown = {}
+
+    async def positions(self, symbols):
+        present, before = await super().positions(symbols), self.shown
+        self.shown = before | present
+        return present | before
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_a_symbol_is_let_go_only_once_its_stop_has_gone_too(is_down, monkeypatch):
+    harness = Harness(OnePollBehind((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
+    harness.venue.stops_linger = True
+    await harness.track(0, 0, 0.1)
+    if is_down:
+        await flatten_offline(harness, monkeypatch)
+    else:
+        harness.strategies["basket"] = ScriptedStrategy(harness.venue, PAIRS)
+        await start(harness)
+    assert (harness.held, harness.venue.markets["AUDUSD"].stop) == ([0, 0, 0], None)
+
+
+async def test_a_symbol_that_comes_back_is_not_read_from_when_it_left():
+    harness = Harness(SimulatedVenue((*PAIRS, "AUDUSD")), basket=(*PAIRS, "AUDUSD"))
+    await harness.run()
+    harness.strategies["basket"] = ScriptedStrategy(harness.venue, PAIRS)
+    assert [state.position.history_cursor for state in await start(harness)] == ["0", "0", None]

@@ -19,6 +19,7 @@ from tests.bot.venues.fakes.ccxt_venues.book import (
 )
 
 LOT = Decimal("0.01")
+BAND = Decimal("0.03")  # how far past the market an order's price may lie
 LEVELS = "slTriggerPx slOrdPx tpTriggerPx tpOrdPx"
 BY_INSTRUMENT = "trade/order", "public/funding-rate-history"
 PER_TWO_SECONDS = (
@@ -302,7 +303,7 @@ class Okx(Book):
 
     def place(self, request, share):
         fields = request.fields
-        only(fields, "instId tdMode side ordType sz clOrdId", "px reduceOnly attachAlgoOrds")
+        only(fields, "instId tdMode side ordType sz clOrdId", "px pxAmendType reduceOnly attachAlgoOrds")
         assert (fields["tdMode"], fields["ordType"], "px" in fields) in (
             ("cross", "fok", True),
             ("cross", "market", False),
@@ -323,10 +324,16 @@ class Okx(Book):
             raise RefusalError("51261", "You can place a maximum of 100 stop orders for each instrument")
         if reduce_only and self.net * side >= 0:
             raise RefusalError("51169", "You don't have any positions in this direction to reduce or close.")
+        if limit and side * (limit - (edge := self.touch(units) * (1 + side * BAND))) > 0:
+            if fields.get("pxAmendType") != "1":
+                raise RefusalError("51006", "Order price is not within the price limit")
+            limit = edge
         if attached:
             [levels] = attached
             only(levels, "attachAlgoClOrdId", LEVELS)
             self.check_levels(side, levels)
+            if "tpTriggerPx" in levels and side * (Decimal(levels["tpTriggerPx"]) - limit) <= 0:
+                raise RefusalError("51050" if side > 0 else "51052", "The TP price must lie beyond the order's price")
         filled = self.fillable(units * (share if reduce_only else share // 1), limit, reduce_only)
         order = self.new_order(clOrdId=client_id(fields["clOrdId"]), accFillSz=self.contracts(abs(filled)))
         if filled:
