@@ -1,4 +1,4 @@
-"""Fits small networks on the CPU, one member at a time, taking a few rows through all layers and back in the cache.
+"""Fits networks on the CPU, one member at a time, taking a few rows through all layers and back in the cache.
 
 Sums have the order that they have in `Regression`, so for layers of up to 255 inputs the two find the same weights.
 """
@@ -34,11 +34,13 @@ from kernels.weights import MlpLayout
 
 _ROWS, _TILE, _LINE = 32, 8, 16  # rows that pass together, rows whose sums are in flight, and values in a cache line
 _OUTPUTS = 2
-_WIDEST = 512  # of a layer's narrower side; beyond it the weights outgrow the cache, and BLAS is quicker
 
 
 class _Layer(NamedTuple):
-    """Says where a layer's matrices lie in a member's scratch. Their rows are whole vectors."""
+    """Says where a layer's matrices lie in a member's scratch. Their rows are whole vectors.
+
+    Weights and their sums lie in strips that are one vector wide, so that a product reads even a wide layer in order.
+    """
 
     start: int  # among the member's own weights
     inputs: int
@@ -105,15 +107,19 @@ def _eight(room: Float32s, at: int, pitch: int, count: int) -> Any:
 
 @device_function
 def _lay_out(room: Float32s, table: Integers, weights: Float32s) -> None:
+    """Copy the weights to their strips, a square at a time, so that both sides are read and written in order."""
     for index in range(len(table)):
         own = _layer(table, index)
-        for j in range(0, own.outputs, REGISTER):
-            for k in range(own.inputs + 1):
-                row = load_masked(weights, own.start + k * own.outputs + j, min(REGISTER, own.outputs - j))
-                store_masked(room, own.weights + k * own.output_pitch + j, REGISTER, row)
-        for j in range(own.outputs if index else 0):
-            for k in range(own.inputs):
-                room[uintp(own.transposed + j * own.input_pitch + k)] = weights[uintp(own.start + k * own.outputs + j)]
+        for first in range(0, own.inputs + 1, REGISTER):
+            for j in range(0, own.outputs, REGISTER):
+                count, square = min(REGISTER, own.outputs - j), own.weights + j * own.input_pitch + first * REGISTER
+                for k in range(min(REGISTER, own.inputs + 1 - first)):
+                    row = load_masked(weights, own.start + (first + k) * own.outputs + j, count)
+                    store_masked(room, square + k * REGISTER, REGISTER, row)
+                for n in range(count if index else 0):
+                    at = own.transposed + first * own.output_pitch + (j + n) * REGISTER
+                    for k in range(REGISTER):  # this takes the biases along, whose errors are never read
+                        room[uintp(at + k)] = room[uintp(square + k * REGISTER + n)]
 
 
 @device_function
@@ -142,26 +148,24 @@ def _encode(room: Float32s, first: _Layer, samples: Samples, m: int, rows: Integ
 
 
 @device_function
-def _forward(room: Float32s, own: _Layer, i: int, is_last: bool) -> None:
-    """Apply the layer to eight rows, from row i on."""
-    rows, pitch, zeros = own.values + i * own.input_pitch, own.output_pitch, _eight(room, 0, 0, 0)
-    for j in range(0, own.outputs, REGISTER):
-        sums = _tile(room, rows, own.input_pitch, 1, own.weights + j, pitch, own.inputs + 1, zeros)
-        at, count = opaque(own.results + i * pitch + j), min(REGISTER, own.outputs - j)
-        for n, total in enumerate(sums):
-            store_masked(room, at + n * pitch, count, total if is_last else leaky(total, 0, 0, 0))
+def _forward(room: Float32s, own: _Layer, i: int, j: int, is_last: bool) -> None:
+    """Compute one vector of the layer's outputs, from j on, for eight rows, from i on."""
+    rows, strip, pitch = own.values + i * own.input_pitch, own.weights + j * own.input_pitch, own.output_pitch
+    sums = _tile(room, rows, own.input_pitch, 1, strip, REGISTER, own.inputs + 1, _eight(room, 0, 0, 0))
+    at, count = opaque(own.results + i * pitch + j), min(REGISTER, own.outputs - j)
+    for n, total in enumerate(sums):
+        store_masked(room, at + n * pitch, count, total if is_last else leaky(total, 0, 0, 0))
 
 
 @device_function
 def _add_gradients(room: Float32s, own: _Layer, count: int) -> None:
-    pitch = own.output_pitch
     for j in range(0, own.outputs, REGISTER):
         for k in range(0, own.inputs + 1, _TILE):
-            at = opaque(own.sums + k * pitch + j)
-            sums = _eight(room, at, pitch, REGISTER)
-            sums = _tile(room, own.values + k, 1, own.input_pitch, own.errors + j, pitch, count, sums)
+            at = opaque(own.sums + j * own.input_pitch + k * REGISTER)
+            sums = _eight(room, at, REGISTER, REGISTER)
+            sums = _tile(room, own.values + k, 1, own.input_pitch, own.errors + j, own.output_pitch, count, sums)
             for n, total in enumerate(sums):
-                store_masked(room, at + n * pitch, REGISTER, total)
+                store_masked(room, at + n * REGISTER, REGISTER, total)
 
 
 @device_function
@@ -169,8 +173,8 @@ def _backward(room: Float32s, own: _Layer, below: _Layer) -> None:
     pitch, zeros = own.input_pitch, _eight(room, 0, 0, 0)
     for j in range(0, own.inputs, REGISTER):
         for i in range(0, _ROWS, _TILE):
-            rows = own.errors + i * own.output_pitch
-            sums = _tile(room, rows, own.output_pitch, 1, own.transposed + j, pitch, own.outputs, zeros)
+            rows, strip = own.errors + i * own.output_pitch, own.transposed + j * own.output_pitch
+            sums = _tile(room, rows, own.output_pitch, 1, strip, REGISTER, own.outputs, zeros)
             for n, total in enumerate(sums):
                 at = (i + n) * pitch + j
                 store_masked(room, below.errors + at, REGISTER, before_leaky(total, _load(room, own.values + at)))
@@ -184,7 +188,8 @@ def _back_through_last(room: Float32s, own: _Layer, below: int, count: int) -> N
     """
     pitch, zero = own.input_pitch, load_masked(room, 0, 0)
     for j in range(0, own.inputs + 1, REGISTER):
-        to_first, to_second = _load(room, own.transposed + j), _load(room, own.transposed + pitch + j)
+        strip = own.transposed + j * own.output_pitch
+        to_first, to_second = _load(room, strip), _load(room, strip + REGISTER)
         of_first, of_second = _load(room, own.sums + j), _load(room, own.sums + pitch + j)
         for i in range(count):
             at, errors = opaque(i * pitch + j), own.errors + i * own.output_pitch
@@ -202,12 +207,13 @@ def _hand_in(room: Float32s, table: Integers, gradients: Float32s) -> None:
     """Move the layers' sums to their gradients."""
     for index in range(len(table) - 1):
         own = _layer(table, index)
-        for j in range(0, own.outputs, REGISTER):
-            count = min(REGISTER, own.outputs - j)
-            for k in range(own.inputs + 1):
-                here, there = own.sums + k * own.output_pitch + j, own.start + k * own.outputs + j
-                store_masked(gradients, there, count, _load(room, here) + load_masked(gradients, there, count))
-                store_masked(room, here, REGISTER, load_masked(room, 0, 0))
+        for first in range(0, own.inputs + 1, REGISTER):
+            for j in range(0, own.outputs, REGISTER):
+                count = min(REGISTER, own.outputs - j)
+                for k in range(first, min(first + REGISTER, own.inputs + 1)):
+                    here, there = own.sums + j * own.input_pitch + k * REGISTER, own.start + k * own.outputs + j
+                    store_masked(gradients, there, count, _load(room, here) + load_masked(gradients, there, count))
+                    store_masked(room, here, REGISTER, load_masked(room, 0, 0))
     own = _layer(table, len(table) - 1)
     for j in range(_OUTPUTS):
         for k in range(own.inputs + 1):
@@ -227,9 +233,11 @@ def _pass_rows(
         count = min(_ROWS, len(rows) - first)
         _encode(room, _layer(table, 0), samples, m, rows[first : first + count])
         for index in range(len(table)):
-            for i in range(0, count, _TILE):
-                _fetch(samples, shift, rows, first + _ROWS + i, 0 if index else _TILE)
-                _forward(room, _layer(table, index), i, index == hidden)
+            own = _layer(table, index)
+            for j in range(0, own.outputs, REGISTER):
+                for i in range(0, count, _TILE):
+                    _fetch(samples, shift, rows, first + _ROWS + i, 0 if index or j else _TILE)
+                    _forward(room, own, i, j, index == hidden)
         for i in range(count):
             target, at = (rows[uintp(first + i)] + shift) * _OUTPUTS, i * last.output_pitch
             residuals = _load(room, last.results + at) - load_masked(samples.targets, target, _OUTPUTS)
@@ -317,5 +325,4 @@ def regression_on(device: Device, samples: Samples, setup: RegressionSetup) -> R
     """Choose the quicker way to fit."""
     sizes = setup.layouts[0].sizes
     suits = len(setup.layouts) == 1 and len(sizes) > 2 and sizes[-1] == _OUTPUTS
-    is_small = suits and max(map(min, pairwise(sizes))) <= _WIDEST
-    return (CpuRegression if device.name == "cpu" and is_small else Regression)(device, samples, setup)
+    return (CpuRegression if device.name == "cpu" and suits else Regression)(device, samples, setup)

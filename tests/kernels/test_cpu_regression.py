@@ -35,6 +35,13 @@ def test_it_finds_the_very_weights_that_the_stages_do(width, sizes, batch):
     both(samples(width), RegressionSetup((MlpLayout(sizes),), (_ADAM,), batch, steps=100, patience=5))
 
 
+def test_wide_layers_differ_from_the_stages_only_by_rounding():
+    setup = RegressionSetup((MlpLayout((6, 290, 270, 2)),), (_ADAM._replace(rate=1e-5),), 40, steps=50, patience=5)
+    [staged], [ours] = (way(open_device("cpu"), samples(3), setup).fit() for way in (Regression, CpuRegression))
+    start = [setup.layouts[0].initial(np.random.default_rng(seed)) for seed in range(3)]
+    assert np.linalg.norm(ours - staged) < 0.01 * np.linalg.norm(staged - start)
+
+
 def test_a_member_that_has_stopped_takes_no_more_steps():
     staged, ours = both(samples(5), RegressionSetup((MlpLayout((10, 16, 2)),), (_ADAM,), 64, steps=400, patience=1))
     assert ours[2, STEPS] < ours[0, STEPS] == staged[2, STEPS]
