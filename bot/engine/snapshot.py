@@ -33,6 +33,7 @@ class DecisionContext(NamedTuple):
     atr: float  # before the last bar
     last_move: float
     round_trip: float  # what the virtual account pays
+    conversion: float  # what a virtual lot earns from a move of 1
 
 
 class TargetPosition(NamedTuple):
@@ -122,7 +123,8 @@ def _context(market: "Market", recent: Bars, held: PositionState, order: TargetS
     atr = float(market.usual_move(recent[-ATR_PERIOD - 2 : -1], ATR_PERIOD)[0])
     before = float(recent["close"][-2])
     true_range = max(float(last["high"][0]), before) - min(float(last["low"][0]), before)
-    return DecisionContext(close, spread, stop, take, *distances, atr, true_range, float(market.round_trip(last)[0]))
+    costs = float(market.round_trip(last)[0]), float(market.conversions(last, "close")[0])
+    return DecisionContext(close, spread, stop, take, *distances, atr, true_range, *costs)
 
 
 def gate_block_reason(strategy: StrategySettings, state: EngineState) -> str | None:

@@ -15,6 +15,7 @@ from strategies.market.hours import weekend_left
 from strategies.settings import DAY
 
 _SHORTEST_SPAN = 5  # seconds for which even the shortest bar's decision stands
+_LEEWAY = 1.1  # the most that a portfolio is sized for, over the equity; without it each quote would move the sizes
 _LATEST_SIZING = 600  # seconds after a close: a fresh bar may take 300 to come, and its step waits for the others
 
 
@@ -71,6 +72,9 @@ class Decision:
         units = abs(target.lots) * goal.units_per_virtual_lot
         if tracking.takes_new_ratio(self._enters, float(state.expected_units), rules):
             size = tracking.grown(abs(target.lots), profit, self.terms.contract.lot_step, rules)
+            if rules.is_sized:  # on an account smaller than the capital, the volatility would be many times the target
+                capital = rules.capital * conversion * lot / context.conversion  # in the real account's currency
+                size = min(size, abs(target.lots) * _LEEWAY * max(equity, 0) / capital)
             loss = (abs(bound - price) + context.stop_distance) * conversion * lot if context.stop_distance else 0.0
             size, limit = tracking.allowed_size(size, loss, equity, self.sizes.step, rules)
             units = size * lot

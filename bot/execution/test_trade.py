@@ -39,7 +39,7 @@ async def place_test_trade(broker: BrokerSettings, name: str, strategy: Strategy
             terms = next(member for member in strategy.members if member.symbol == symbol)
             terms = terms.model_copy(update={"instrument": terms.instrument.model_copy(update=_ANY_SIZE)})
             lots, atr = float(_smallest(spec, quote)) / terms.contract.contract_size, quote.bid * _STOP / 10
-            context = DecisionContext(quote.bid, quote.ask - quote.bid, 0, 0, 10 * atr, 0, atr, 0, round_trip=atr)
+            context = DecisionContext(quote.bid, quote.ask - quote.bid, 0, 0, 10 * atr, 0, atr, 0, atr, conversion=1)
             bar, market = int(SYSTEM_CLOCK.now()) - _BAR, Market(terms, None, quote.bid)
             target = TargetPosition(bar, lots, fresh=True, market=market, context=lambda: context)
             plain = {"symbol": symbol, "symbols": (), "lots": lots, "sizing": None, "hours": None, "timeframe": _BAR}

@@ -9,11 +9,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from bot.venues.venue import VenueError
-from tests.bot.execution.simulated import LOT, SPREAD, Harness, SimulatedVenue, within
+from tests.bot.execution.simulated import LOT, SIZED, SPREAD, Harness, SimulatedVenue, within
 
 BASKET, SINGLE = ("AUDUSD", "EURUSD", "GBPUSD"), "NZDUSD"
 TIGHT, LOOSE = (0.9, 0.5, 1.2), (50, 50, 100)  # the exposure of the basket, of the single symbol, and of both
-_SIZED = {"lots": None, "sizing": {}, "account": {"capital": 1e9}}  # so large that no profit compounds
 _LOTS = 0, 0.1, 0.2, 0.4, 0.6
 _SLACK = 0.011  # lots: the smallest order
 _GIVEN_UP = 120  # seconds after which the docs call an order lost
@@ -42,7 +41,7 @@ class Chaos(SimulatedVenue):
         self.calm, self.tally, self.known, self.touched = False, Counter(), {}, {}
         self.stopped, self.changed, self.slow, self.jobs = {}, {}, [], set()
         risks = [{"max_exposure": limit, "max_entries": 999, "max_shortfall": 1} for limit in self.limits[:2]]
-        basket = {"risk": risks[0]} | (_SIZED if sized else {})
+        basket = {"risk": risks[0]} | (SIZED if sized else {})
         self.harness = Harness(self, {"max_exposure": self.limits[2]}, None, BASKET, basket, risk=risks[1])
         self.harness.database.hook = self.may_crash
 

@@ -43,6 +43,10 @@ def within(units, limit):
     return min(units, limit, key=abs) if units * limit > 0 else ZERO
 
 
+# Its capital is in another currency than the venue's account, so no profit compounds.
+SIZED = {"lots": None, "sizing": {}, "account": {"currency": "CHF"}, "instrument": {"conversion": 1}}
+
+
 class FakeSymbol:
     """One symbol. It knows the truth of whose units are whose, even where it does not tell."""
 
@@ -274,7 +278,8 @@ class ScriptedSymbol:
     def resize(self, lots, stop=0.005, take=0.0, **changes):
         bid, side = self.market.bid, 1 if lots > 0 else -1
         levels = stop and bid - side * stop, take and bid + side * take
-        self.context = DecisionContext(bid, SPREAD, *levels, stop, take, 0.0005, 0.0005, 0.0002)._replace(**changes)
+        context = DecisionContext(bid, SPREAD, *levels, stop, take, 0.0005, 0.0005, 0.0002, float(LOT))
+        self.context = context._replace(**changes)
         self._decide(lots=lots)
 
     def hold(self, **changes):

@@ -8,11 +8,10 @@ import pytest
 from bot.execution.ledger import statement
 from bot.execution.orders import DEADLINE, GRACE
 from strategies.settings import DAY
-from tests.bot.execution.simulated import LOT, WEDNESDAY, Harness, SimulatedVenue
+from tests.bot.execution.simulated import LOT, SIZED, WEDNESDAY, Harness, SimulatedVenue
 from tests.helpers import at
 
 PAIRS = "AUDUSD", "EURUSD", "GBPUSD"
-SIZED = {"lots": None, "sizing": {}, "account": {"capital": 1e9}}
 
 
 def basket(symbols=PAIRS, shared=False, **keys):
@@ -31,6 +30,16 @@ async def test_a_resize_trades_the_difference_reductions_go_first_and_every_size
     assert orders(harness, 3) == [("EUR", -0.3), ("GBP", 0.1), ("AUD", 0.3), ("GBP", 0.2)]
     assert (harness.held, [each.stop for each in harness.view.positions.values()]) == ([0.5, 0.1, 0.2], [1.0951] * 3)
     assert [(row[1], row[2], row[-1]) for row in statement(harness.ledger, "basket")][-1] == ("buy", "0.2", "GBPUSD")
+
+
+@pytest.mark.parametrize(("equity", "held"), [(1e6, 1), (100_000, 1), (50_000, 0.55), (10_000, 0.11)])
+@pytest.mark.parametrize(("currency", "per_dollar"), [("USD", 1), ("JPY", 150)])
+async def test_a_portfolio_is_sized_for_no_more_than_the_account_holds(equity, held, currency, per_dollar):
+    harness = basket(**SIZED | {"account": {"capital": 100_000 * per_dollar, "currency": currency}})
+    harness.venue.equity = equity
+    harness.restart()
+    await harness.track(1, -1, 0, conversion=float(LOT) * per_dollar)
+    assert harness.held == [held, -held, 0]
 
 
 async def test_a_partial_fill_is_made_up_once_it_is_certain():

@@ -35,7 +35,7 @@ class Targets:
     def want(self, size, **changes):
         bid, move = self.stage.bid, self.stage.bid / 1000
         lots = size * float(self.stage.units) / self.strategy.contract.contract_size
-        context = DecisionContext(bid, 0, bid - math.copysign(10 * move, size), 0, 10 * move, 0, move, 0, move)
+        context = DecisionContext(bid, 0, bid - math.copysign(10 * move, size), 0, 10 * move, 0, move, 0, move, 1)
         context = context._replace(**changes)
         bar, market = self.target.bar + 1, Market(self.strategy, None, bid)
         self.target = TargetPosition(bar, lots, self.target.lots, bar, True, "signal", market, lambda: context)
@@ -160,7 +160,7 @@ def open_and_turn(exchange, count):
         symbols = tuple(stage.list_symbols(count + 1)[1:])
         strategy, markets = scripted_markets(symbols, json.dumps({"timeframe": "1d", "risk": {"max_entries": 999}}))
         service = ExecutionService(ledger := Ledger(Disk()), AccountRiskSettings(), clock)
-        context, held = DecisionContext(3000, 0.5, 0, 0, 300, 0, 30, 0, 5), 0
+        context, held = DecisionContext(3000, 0.5, 0, 0, 300, 0, 30, 0, 5, 1), 0
         async with stage.connect(ledger.owner) as venue, asyncio.TaskGroup() as tasks:
             service.publish("a", TargetSnapshot(strategy, None))
             running = tasks.create_task(service.run(venue))
