@@ -31,6 +31,7 @@ SUITES = (
     "results",
     "sweep",
     "interfaces",
+    "folders",
     "latency",
     "steps",
     "replay",

@@ -15,13 +15,16 @@ from tests.bot.venues.fakes import oanda
 SIZES = {"small": (11_111, 3600, "20d"), "large": (777_777, 60, "60d")}  # bars, timeframe, and `training.every`
 
 
-def _timed(folder: Path, label: str, *words: object) -> None:
+def time_command(folder: Path, label: str, *words: object) -> str:
+    """Print a process's time and memory, and return its output."""
+
     def clear() -> None:
         shutil.rmtree(folder / "out", ignore_errors=True)
         (folder / "out.csv").unlink(missing_ok=True)
 
     done = python(*words, repeats=1, before=clear)
     print(f"    {label:<28}{done.seconds:7.2f} s{done.mebibytes:6.0f} MiB", flush=True)
+    return done.output
 
 
 def run(device: Device, file: Path | None) -> None:
@@ -29,7 +32,7 @@ def run(device: Device, file: Path | None) -> None:
         print(f"  {size}: {bars:,} bars")
         with service() as (daemon, _, folder), oanda.stage("oanda-netting", None) as stage:
             series = synthetic_bars(bars, timeframe, int(time.time()), momentum=0.3, seed=7)
-            data, timed = bars_file(series, folder / "EURUSD.csv"), partial(_timed, folder)
+            data, timed = bars_file(series, folder / "EURUSD.csv"), partial(time_command, folder)
             timed("bars --out", "-m", "bot", "bars", data, "--out", folder / "out.csv")
             timed("dataset, as Parquet", "-m", "bot", "dataset", data, "--out", folder / "out", "--format", "parquet")
             for policy in ("mlp", "habi"):

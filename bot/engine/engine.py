@@ -16,7 +16,6 @@ from bot.engine.symbol import Decide, Proposal, SymbolEngine
 from bot.engine.training import TrainingJob
 from kernels.arrays import Bools, Floats, Integers, Records
 from kernels.monitors import restart_gate, update_gate
-from kernels.records import TARGET
 from strategies.market.bars import NO_BARS, Bars
 from strategies.market.market import Market
 from strategies.market.settings import MarketSettings
@@ -44,19 +43,6 @@ class StepResult(NamedTuple):
     completed_training: TrainingRun | None  # whose outcome took effect at the first step
     change: bool  # whether the last step showed that the market had changed
     signals: Sequence[Floats] = ()  # of each symbol's traded bars, if they were sized
-
-    @property
-    def bars(self) -> Bars:
-        """The bars of a strategy that has one symbol. `targets` and `trades` are that symbol's too."""
-        return self.panel.bars[0]
-
-    @property
-    def targets(self) -> Records:
-        return self.symbols[0].targets if len(self.symbols[0].targets) else np.zeros(len(self.bars), TARGET)
-
-    @property
-    def trades(self) -> Records:
-        return self.symbols[0].trades
 
 
 class Engine:

@@ -121,7 +121,7 @@ def test_a_rule_can_ask_for_its_position(tmp_path):
     trades = backtest(strategy, BARS[:150], None).trades
     assert set(trades["close_time"][:-1] - trades["open_time"][:-1]) == {4 * 900}
     engine = Engine(strategy)
-    assert same(np.concatenate([engine.on_bars(BARS[t : t + 1]).trades for t in range(150)]), trades[:-1])
+    assert same(np.concatenate([engine.on_bars(BARS[t : t + 1]).symbols[0].trades for t in range(150)]), trades[:-1])
 
 
 def test_plain_lots_of_an_own_policy_are_not_scaled_to_the_capital(tmp_path):

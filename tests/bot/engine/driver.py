@@ -5,6 +5,7 @@ import numpy as np
 from bot.engine.engine import Engine
 from bot.engine.state import EngineState
 from kernels.device import open_device
+from kernels.records import TARGET
 from strategies.policy import Failure
 
 
@@ -46,4 +47,11 @@ class Driver:
         return self.engine.state.lineage.model
 
     def all(self, field):
-        return np.concatenate([getattr(step, field) for step in self.steps])
+        return np.concatenate([_field(step, field) for step in self.steps])
+
+
+def _field(step, name):
+    """A field of a step or of its one symbol. Targets are flat before the lookback is full."""
+    [bars], [own] = step.panel.bars, step.symbols
+    targets = own.targets if len(own.targets) else np.zeros(len(bars), TARGET)
+    return (step._asdict() | {"bars": bars, "targets": targets, "trades": own.trades})[name]

@@ -99,7 +99,7 @@ def test_trainings_lie_on_a_grid_and_take_over_after_the_delay():
     first, *later = driver.asked
     assert first == 499
     assert [(driver.bars["time"][end] + 900) % 86_400 for end in later] == [0] * 5
-    handovers = [step.bars["time"][0] for step in driver.steps if step.completed_training]
+    handovers = [step.panel.times[0] for step in driver.steps if step.completed_training]
     assert handovers == [driver.bars["time"][end + 3] for end in driver.asked]
     assert not driver.all("targets")["stop"][:502].any()
     assert driver.all("targets")["stop"][502:].all()

@@ -18,6 +18,8 @@ from bot.training.backends import backend_for
 from bot.training.dask_client import ClusterError, connected
 from kernels.device import open_device
 from strategies.portfolio.panel import Panel
+from tests.baskets import mixed
+from tests.bot.service.basket_rig import write_folder
 from tests.bot.training.dask_processes import Dask
 from tests.helpers import ROOT, fast_keys, fast_strategy, market_of, same, trending, write_bars
 from tests.servers import Daemon, command, eventually, here
@@ -62,6 +64,20 @@ def test_a_sweep_gives_the_local_table_though_a_worker_is_killed(tmp_path):
             finally:
                 (tmp_path / "hold").unlink()
             assert running.communicate()[0] == local
+
+
+def test_a_portfolios_sweep_and_trainings_on_the_cluster_give_the_local_results(tmp_path):
+    bars = write_folder(tmp_path / "bars", mixed(1, count=700))
+    given = bars, "--set", "instrument.kind=other", "--set", "account.capital=1e6", "--device", "cpu", "--json"
+    sweep = "sweep", *given, "--grid", "sizing.volatility=5%,15%", "--results"
+    table, alone = here(*sweep, tmp_path / "local").stdout, json.loads(here("backtest", *given).stdout)
+    assert len({row["net_profit"] for row in json.loads(table)["results"]} - {0}) == 2
+    with Dask(tmp_path) as dask:
+        dask.scheduler()
+        dask.workers(1)
+        assert here(*sweep, tmp_path / "there", "--cluster", dask.address).stdout == table
+        there = json.loads(here("backtest", *given, "--set", f"training.cluster={dask.address}").stdout)
+    assert there == alone | {"device": f"cpu at {dask.address}"}
 
 
 def test_trainings_go_on_here_while_the_cluster_is_lost_and_return_to_it(tmp_path, monkeypatch):
