@@ -1,4 +1,4 @@
-"""Type aliases for arrays."""
+"""Names the types of arrays, and finds distinct values quickly."""
 
 from typing import Any, TypeAlias
 
@@ -12,3 +12,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[np.void]
 DeviceArray: TypeAlias = Any  # NumPy's on the CPU, numba's on CUDA
 DeviceArrays: TypeAlias = tuple[DeviceArray, ...]
+
+
+def distinct(values: Integers) -> Integers:
+    """Return each value once, in order. Asking for the counts makes NumPy sort, which beats its hashing."""
+    return np.unique(values, return_counts=True)[0]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernels.arrays import Float32s, Floats, Integers
+from kernels.arrays import Float32s, Floats, Integers, distinct
 from kernels.cpu.gemm import one_blas_thread
 from kernels.risk import WEEK, correlations
+from kernels.rows import copy_rows
 from strategies.features.slow import deviations
 from strategies.learning.sample import Sample, rounds_of
 from strategies.policy import Block
@@ -22,18 +23,20 @@ def decorrelated(blocks: Sequence[Block], sample: Sample, columns: Float32s) -> 
     """
     if len(blocks) == 1:
         return columns, np.ones(len(columns), np.float32)
-    rounds = np.unique(np.concatenate([rounds_of(block) for block in blocks]))
+    rounds = distinct(np.concatenate([rounds_of(block) for block in blocks]))
     weeks, places = _weekly_moves(blocks, rounds), rounds.searchsorted(sample.rounds)
     out, weights, matrix = np.empty_like(columns), np.empty(len(columns), np.float32), np.empty((len(blocks),) * 2)
     for start in range(0, len(rounds), _SEGMENT):
         rows = slice(*places.searchsorted([start, start + _SEGMENT]))
-        present, symbols = np.unique(sample.symbols[rows], return_inverse=True)
+        is_present = np.bincount(sample.symbols[rows], minlength=1) > 0
+        present, symbols = np.flatnonzero(is_present), (is_present.cumsum() - 1)[sample.symbols[rows]]
         correlations(weeks, start // WEEK, matrix)
         shrunk = (1 - _SHRINK) * matrix[np.ix_(present, present)] + _SHRINK * np.eye(len(present))
-        inverse, at = np.linalg.inv(shrunk).astype(np.float32), (symbols, places[rows] - start)
-        dense = np.zeros((len(present), _SEGMENT, columns.shape[1]), np.float32)
-        dense[at] = columns[rows]
-        out[rows], weights[rows] = np.tensordot(inverse, dense, 1)[at], inverse.diagonal()[symbols]
+        inverse, width = np.linalg.inv(shrunk).astype(np.float32), columns.shape[1]
+        own, at = np.arange(rows.start, rows.stop), symbols * _SEGMENT + places[rows] - start
+        copy_rows(columns, own, dense := np.zeros((len(present) * _SEGMENT, width), np.float32), at)
+        copy_rows((inverse @ dense.reshape(-1, _SEGMENT * width)).reshape(-1, width), at, out, own)
+        weights[rows] = inverse.diagonal()[symbols]
     return out, weights
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.arrays import Float32s, Floats, Integers
+from kernels.rows import copy_rows
 from strategies.datasets.labels import Forward, ZigZag
 from strategies.features.slow import deviations
 from strategies.outcomes import outcomes
@@ -40,7 +41,7 @@ def pool(blocks: Sequence[Block], labels: Forward | ZigZag) -> Sample:
     rows, ranks = np.empty((len(order), blocks[0].rows.shape[1]), np.float32), np.empty_like(order)
     ranks[order] = np.arange(len(order))
     for block, part, own in zip(blocks, parts, np.split(ranks, np.cumsum(counts)[:-1]), strict=True):
-        rows[own] = block.rows[part[-1]]
+        copy_rows(block.rows, part[-1], rows, own)
     moves, known = moves[order] / np.sqrt(horizon), np.maximum.accumulate(known[order])
     return Sample(rows, moves, horizon, rounds[order], known, symbols[order], places[order])
 

@@ -34,7 +34,7 @@ def layout(further: tuple[str, ...]) -> np.dtype[np.void]:
 def with_columns(bars: Bars, columns: Mapping[str, Floats]) -> Bars:
     """Return a copy of the bars with these further columns after those that they have."""
     wider = np.empty(len(bars), layout((*further_columns(bars), *columns)))
-    wider.getfield(bars.dtype)[:] = bars
+    _bytes_of(wider, bars.dtype)[:] = _bytes_of(bars, bars.dtype)
     for name, values in columns.items():
         wider[name] = values
     return wider
@@ -42,7 +42,12 @@ def with_columns(bars: Bars, columns: Mapping[str, Floats]) -> Bars:
 
 def plain(bars: Bars) -> Bars:
     """Return the bars without further columns, as kernels take them: each other layout would be compiled anew."""
-    return np.ascontiguousarray(bars if bars.dtype == BAR else bars.getfield(BAR))
+    return np.ascontiguousarray(bars) if bars.dtype == BAR else _bytes_of(bars, BAR).copy().view(BAR)
+
+
+def _bytes_of(bars: Bars, part: np.dtype[np.void]) -> Records:
+    """View each bar's first columns as one value. NumPy copies records field by field, several times slower."""
+    return bars.getfield(np.dtype((np.void, part.itemsize)))
 
 
 def in_columns(bars: Bars, names: Iterable[str]) -> Bars:

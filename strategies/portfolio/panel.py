@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kernels.arrays import Bools, Integers
+from kernels.arrays import Bools, Integers, distinct
 from strategies.market.bars import NO_BARS, Bars, joined, whole_gap
 
 MAX_SYMBOLS = 2000
@@ -60,7 +60,7 @@ class Panel:
         if len(symbols) == 1:
             return cls.single(symbols[0], series[symbols[0]].bars)
         bars, steps = zip(*map(series.__getitem__, symbols), strict=True)
-        return cls(symbols, bars, steps, np.unique(np.concatenate(steps)))
+        return cls(symbols, bars, steps, distinct(np.concatenate(steps)))
 
     @classmethod
     def single(cls, symbol: str, bars: Bars) -> Self:
