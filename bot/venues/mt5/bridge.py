@@ -33,6 +33,7 @@ log = structlog.get_logger()
 
 MAX_SKEW = 5.0  # seconds by which our clock may be behind a client's, and so an order be late
 _MAX_QUEUED = 1000
+_BARS_AT_ONCE = 32  # requests, so that the waits for a basket's histories do not add up
 _COMMANDS = "send", "protect"
 _UNREADABLE = "the bridge cannot read the request; both sides need the same version of habibot"
 
@@ -103,7 +104,7 @@ class Bridge:
                 with suppress(aiomqtt.MqttError):  # the connection reports its own loss
                     await client.publish(self._wire.replies(request.client), self._wire.seal(reply))
 
-        await asyncio.gather(drain(self._trading), drain(self._history))
+        await asyncio.gather(drain(self._trading), *(drain(self._history) for _ in range(_BARS_AT_ONCE)))
 
     async def _answer(self, request: Request) -> dict[str, Any]:
         try:

@@ -1,7 +1,9 @@
 """Reads finished bars, in UTC. While the terminal loads a history it gives what it has, and does not say so."""
 
+import asyncio
 import time
 from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,26 +28,37 @@ class HistorySnapshot(NamedTuple):
     doubts: tuple[bool, ...]  # each is a reason to look again
 
 
-class BarHistory:
-    def __init__(self, terminal: Terminal) -> None:
-        self._terminal, self._mt5, self._clock = terminal, terminal.mt5, terminal.clock
+class SettledBars:
+    """Gives a doubtful history only if it stays as it is. Many symbols can wait for that at once."""
+
+    def __init__(self, look: Callable[[str, int, int, int], Awaitable[HistorySnapshot]]) -> None:
+        self._look, self._turn = look, asyncio.Lock()
         self._trusted_until: dict[tuple[object, ...], float] = {}
 
-    def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        if timeframe not in _TIMEFRAMES:
-            choices = ", ".join(map(duration_text, _TIMEFRAMES))
-            raise UserError(f"MetaTrader has no {duration_text(timeframe)} bars; choose from {choices}")
-        seen = self._snapshot(symbol, timeframe, start, end)
+    async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
+        async def snapshot() -> HistorySnapshot:
+            async with self._turn:
+                return await self._look(symbol, timeframe, start, end)
+
+        seen = await snapshot()
         key = symbol, timeframe, seen.oldest, seen.doubts
         if any(seen.doubts) and time.monotonic() > self._trusted_until.get(key, 0):
-            time.sleep(SETTLE)
-            again = self._snapshot(symbol, timeframe, start, end)
+            await asyncio.sleep(SETTLE)
+            again = await snapshot()
             if any(again.doubts) and not (again.oldest == seen.oldest and np.array_equal(again.bars, seen.bars)):
                 raise _loading(symbol)
             seen, self._trusted_until[key] = again, time.monotonic() + _TRUSTED
         return seen.bars
 
-    def _snapshot(self, symbol: str, timeframe: int, start: int, end: int) -> HistorySnapshot:
+
+class BarHistory:
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal, self._mt5, self._clock = terminal, terminal.mt5, terminal.clock
+
+    def snapshot(self, symbol: str, timeframe: int, start: int, end: int) -> HistorySnapshot:
+        if timeframe not in _TIMEFRAMES:
+            choices = ", ".join(map(duration_text, _TIMEFRAMES))
+            raise UserError(f"MetaTrader has no {duration_text(timeframe)} bars; choose from {choices}")
         self._terminal.login()
         info = self._terminal.symbol(symbol)
         period = getattr(self._mt5, f"TIMEFRAME_{_TIMEFRAMES[timeframe]}")

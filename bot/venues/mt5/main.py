@@ -14,11 +14,10 @@ from bot.config.load import load_part
 from bot.config.schema import StateDirConfig
 from bot.mqtt import run_with_mqtt
 from bot.venues.mt5.bridge import serve
-from bot.venues.mt5.history import BarHistory
+from bot.venues.mt5.history import BarHistory, HistorySnapshot, SettledBars
 from bot.venues.mt5.terminal import Terminal
 from bot.venues.venue import VenueError
 from kernels.workers import Worker, WorkerDiedError
-from strategies.market.bars import Bars
 
 _INPUT = -10
 _MOUSE, _QUICK_EDIT, _EXTENDED = 0x10, 0x40, 0x80  # QuickEdit changes only together with the last
@@ -31,13 +30,14 @@ class BridgeConfig(StateDirConfig):
 def run(path: Path) -> None:
     config = load_part(BridgeConfig, path)
     with suppress(KeyboardInterrupt), quick_edit_disabled(), closing(Worker()) as worker:
-        run_with_mqtt(serve(config.broker, config.state_dir, partial(_bars_from_worker, worker, config.broker)))
+        settled = SettledBars(partial(_snapshot_from_worker, worker, config.broker))
+        run_with_mqtt(serve(config.broker, config.state_dir, settled.bars))
 
 
-async def _bars_from_worker(worker: Worker, settings: Mt5Settings, *arguments: Any) -> Bars:
+async def _snapshot_from_worker(worker: Worker, settings: Mt5Settings, *arguments: Any) -> HistorySnapshot:
     """Fetch bars in a second process. It can take many seconds, with the GIL held, so a thread would stall orders."""
     try:
-        return await asyncio.wrap_future(worker.submit(partial(_bars, settings, *arguments)))
+        return await asyncio.wrap_future(worker.submit(partial(_snapshot, settings, *arguments)))
     except WorkerDiedError:
         raise VenueError("the bridge's process for bars has died; it starts another") from None
 
@@ -47,8 +47,8 @@ def _history(settings: Mt5Settings) -> BarHistory:
     return BarHistory(Terminal(settings))
 
 
-def _bars(settings: Mt5Settings, *arguments: Any) -> Bars:
-    return _history(settings).bars(*arguments)
+def _snapshot(settings: Mt5Settings, *arguments: Any) -> HistorySnapshot:
+    return _history(settings).snapshot(*arguments)
 
 
 @contextmanager

@@ -588,15 +588,26 @@ async def test_a_history_that_is_still_loading_is_not_passed_off_as_whole(venue,
     times = hourly(stage, 50)
     stage.market.loaded = lambda rates: np.delete(rates, missing)
 
-    def load_more(_):
+    async def load_more(_):
         stage.market.loaded = lambda rates: np.delete(rates, range(missing.start or 0, missing.stop - 5))
 
     with monkeypatch.context() as patch:
-        patch.setattr(history, "time", SimpleNamespace(**vars(time) | {"sleep": load_more}))
+        patch.setattr(history, "asyncio", SimpleNamespace(sleep=load_more))
         with pytest.raises(VenueError, match="still loading"):
             await openings(venue, times[1], times[-1])
     stage.market.loaded = lambda rates: rates
     assert await openings(venue, times[1], times[-1]) == times[1:-1]
+
+
+async def test_the_doubtful_histories_of_a_basket_are_waited_for_together(venue, stage, monkeypatch):
+    symbols, all_wait = stage.list_symbols(16), asyncio.Barrier(16)
+    bars = np.delete(synthetic_bars(6, 3600, int(time.time())), 2)
+    for symbol in symbols:
+        stage.on(symbol).add_bars(3600, bars)
+    monkeypatch.setattr(history, "asyncio", SimpleNamespace(sleep=lambda _: all_wait.wait()))
+    first, last = bars["time"][[0, -1]].tolist()
+    found = await asyncio.gather(*(venue.bars(symbol, 3600, first, last) for symbol in symbols))
+    assert [len(each) for each in found] == [4] * 16
 
 
 async def test_the_charts_limit_is_not_taken_for_the_start_of_history(venue, stage):

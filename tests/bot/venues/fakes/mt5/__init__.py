@@ -60,9 +60,9 @@ class FakeMt5(FakeVenue):
 
         async def serve():
             self._stop = partial(asyncio.get_running_loop().call_soon_threadsafe, asyncio.current_task().cancel)
-            read_bars = partial(asyncio.to_thread, history.BarHistory(Terminal(settings)).bars)
+            look = partial(asyncio.to_thread, history.BarHistory(Terminal(settings)).snapshot)
             with suppress(asyncio.CancelledError):
-                await bridge.serve(settings, self.state_dir, read_bars)
+                await bridge.serve(settings, self.state_dir, history.SettledBars(look).bars)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(bridge.Bridge, "work", lambda *args: ready.set() or work(*args))
