@@ -25,6 +25,7 @@ class ServerClock:
     def __init__(self, name: str) -> None:
         self._name, self._zone = name, zone(name)
         self._latest: dict[str, ClockSample] = {}
+        self._previous: dict[str, ClockSample] = {}
         self._error = 0  # how far the server has been seen to run ahead of the zone
 
     def local(self, moment: float) -> int:
@@ -46,7 +47,7 @@ class ServerClock:
         old = self._latest.get(symbol)
         if old and old.stamp == new.stamp:
             return
-        self._latest[symbol] = new
+        self._latest[symbol], self._previous[symbol] = new, old or new
         ahead = new.stamp - self.local(new.at)
         in_step = old and new.at - old.at < _RECENT and abs((new.stamp - old.stamp) - (new.at - old.at)) < _IN_STEP
         if ahead > TOLERANCE or (in_step and new.at - new.stamp < _WESTMOST):
@@ -54,6 +55,13 @@ class ServerClock:
 
     def seconds_since_tick(self, symbol: str) -> float:
         return time.time() - self._latest[symbol].at
+
+    def reached(self, symbol: str) -> float:
+        """Return a server time that a symbol's prices have at least reached, however fast our clock is.
+
+        A session's last tick may be first seen long after it came. The one seen before it was new then.
+        """
+        return time.time() + max(each.stamp - each.at for each in (self._latest[symbol], self._previous[symbol]))
 
     def require_right_zone(self) -> None:
         if self._error:

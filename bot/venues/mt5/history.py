@@ -90,9 +90,9 @@ class BarHistory:
             if newest["close"] != (tick.last if info.chart_mode == self._mt5.SYMBOL_CHART_MODE_LAST else tick.bid):
                 raise _loading(info.name)
             return closing
-        # Our clock may be fast. The server's has at least reached the last tick's time, plus the silence since.
         silence, now = self._clock.seconds_since_tick(info.name), self._clock.local(time.time() - QUIET)
-        is_over = silence >= QUIET and now >= closing and max(tick.time + silence, now - TOLERANCE) >= closing
+        reached = max(self._clock.reached(info.name), now - TOLERANCE)  # our clock may be fast
+        is_over = silence >= QUIET and min(now, reached) >= closing
         return closing if is_over else opening
 
     def _oldest(self, info: Any, period: int) -> int:

@@ -555,6 +555,22 @@ async def test_a_closed_market_is_no_wrong_zone_and_its_last_bar_ends_by_the_clo
     assert await openings(venue, times[0]) == times
 
 
+@pytest.mark.parametrize(("timeframe", "close"), [(3600, "2024-06-04T16:00"), (DAY, "2024-06-04T21:00")])
+async def test_the_bar_in_which_a_session_ends_comes_while_it_is_fresh(venue, stage, timeframe, close):
+    """The session ends between two of the feed's hourly polls, so its last tick is first seen half an hour late."""
+    opening = at(close) - timeframe
+    bars = synthetic_bars(3, timeframe, at(close))
+    bars["time"] = opening - timeframe * np.arange(3)[::-1]
+    stage.add_bars(timeframe, bars)
+    with on_clock(now := FastClock(at("2024-06-04T15:00"))):
+        await venue.bars("EURUSD", timeframe, opening, at(close))
+        stage.market.closed_at = at("2024-06-04T15:30")
+        for now.time in range(at("2024-06-04T16:00"), at(close) + 1, 3600):
+            assert not len(await venue.bars("EURUSD", timeframe, opening, at(close)))
+        now.time += history.QUIET
+        assert (await venue.bars("EURUSD", timeframe, opening, at(close)))["time"].tolist() == [opening]
+
+
 @pytest.mark.parametrize(("silence", "finished"), [(31, 0), (100, 3600)])
 def test_a_fast_clock_ends_no_bar_in_a_quiet_minute(monkeypatch, silence, finished):
     server, tick, now = ServerClock("UTC"), SimpleNamespace(time=3520, time_msc=3_520_000), [3520 + 90]
