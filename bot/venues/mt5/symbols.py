@@ -118,7 +118,9 @@ class Symbols:
         tick = self._terminal.tick(info)
         conversion = self._conversion(info, tick)
         lots = min(max(1.0, info.volume_min), info.volume_max)
-        margin = self._terminal.need(self._mt5.order_calc_margin(self._mt5.ORDER_TYPE_BUY, info.name, lots, tick.ask))
+        sides = self._mt5.ORDER_TYPE_BUY, self._mt5.ORDER_TYPE_SELL  # each has a margin rate of its own
+        margins = [self._mt5.order_calc_margin(side, info.name, lots, tick.ask) for side in sides]
+        margin = self._terminal.need(max((each for each in margins if each is not None), default=None))
         moment = self._terminal.clock.utc(tick.time_msc / 1000)
         tradeable = info.trade_mode != self._mt5.SYMBOL_TRADE_MODE_DISABLED and time.time() - moment < _SILENCE
         value = lots * info.trade_contract_size * tick.ask * conversion

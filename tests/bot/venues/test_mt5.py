@@ -365,6 +365,12 @@ async def test_it_states_sizes_margin_and_swaps_once_the_first_tick_has_come(ven
     assert (listed.commission, listed.swap_long, listed.swap_short) == (None, 0.02555, -0.0073)
 
 
+@pytest.mark.parametrize("rates", [[3, 1], [1, 3]])
+async def test_the_margin_rate_is_that_of_the_dearer_side(venue, stage, rates):
+    stage.market.margin_rates = rates
+    assert (await quote_of(venue, "EURUSD")).margin_rate == pytest.approx(3 / 30, rel=0.001)
+
+
 async def test_a_poll_of_five_hundred_symbols_is_three_round_trips(venue, stage):
     symbols = stage.list_symbols(500)
     cursors = {symbol: each.cursor for symbol, each in (await venue.histories(dict.fromkeys(symbols))).items()}

@@ -57,6 +57,7 @@ class Market:
         self.closed_at = None  # when the last tick came, if they have stopped
         self.listed, self.has_book = True, True
         self.floating_level = 0  # points; the server's stops level, where the terminal states 0
+        self.margin_rates = [1, 1]  # of a buy and of a sale
         self.rates, self.loaded = {}, lambda rates: rates
 
     @property
@@ -166,8 +167,8 @@ class Package:
     def gain(self, symbol, kind, lots, opened, closed):
         return (1 - 2 * kind) * (closed - opened) * lots * self.market(symbol).info.trade_contract_size * self.money
 
-    def margin(self, symbol, lots, price):
-        return self.gain(symbol, 0, lots, 0, price) / self.leverage
+    def margin(self, symbol, kind, lots, price):
+        return self.gain(symbol, 0, lots, 0, price) / self.leverage * self.market(symbol).margin_rates[kind]
 
     def move(self, market, bid):
         market.bid = round(float(bid), 5)
@@ -278,7 +279,7 @@ class Package:
             + each.swap
             for each in self.positions
         )
-        margin = sum(self.margin(each.symbol, each.volume, each.price_open) for each in self.positions)
+        margin = sum(self.margin(each.symbol, each.type, each.volume, each.price_open) for each in self.positions)
         return Row(**vars(self.account), equity=cash + held, margin=margin)
 
     @function
@@ -309,7 +310,7 @@ class Package:
 
     @function
     def order_calc_margin(self, kind, symbol, lots, price):
-        return round(self.margin(symbol, lots, price), 2)
+        return round(self.margin(symbol, kind, lots, price), 2)
 
     @function
     def copy_rates_from(self, symbol, period, moment, count):
