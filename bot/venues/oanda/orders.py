@@ -11,8 +11,24 @@ from bot.venues.oanda.api import NotDoneError, RestClient
 from bot.venues.oanda.catalog import Catalog
 from bot.venues.oanda.history import explained, order_report
 from bot.venues.oanda.market import MarketData, spec_of
-from bot.venues.oanda.replies import Level, OandaModel, OpenTrade, OpenTrades, OrderOutcome, Replacement
-from bot.venues.oanda.trades import InstrumentTrades, by_symbol, net_units, parts_of_cut, unique_cut, unique_entry
+from bot.venues.oanda.replies import (
+    InstrumentDetails,
+    Level,
+    OandaModel,
+    OpenTrade,
+    OpenTrades,
+    OrderOutcome,
+    Replacement,
+)
+from bot.venues.oanda.trades import (
+    InstrumentTrades,
+    allowed_entry,
+    by_symbol,
+    net_units,
+    parts_of_cut,
+    unique_cut,
+    unique_entry,
+)
 from bot.venues.venue import ZERO, InstrumentSpec, OrderReport, OrderRequest, VenueError, decimal_text
 
 _US_DIVISION = "001"  # the second part of an account's id
@@ -27,10 +43,10 @@ class OandaOrders:
 
     async def send(self, order: OrderRequest) -> OrderReport:
         try:
-            spec = spec_of(await self._catalog.details(order.symbol, max_age=math.inf))
+            details = await self._catalog.details(order.symbol, max_age=math.inf)
             place = self._cut if order.reduce_only else self._enter
             async with self._turns:
-                report = await place(order, spec, await self._open_trades(order.symbol, order.expires))
+                report = await place(order, details, await self._open_trades(order.symbol, order.expires))
         except (VenueError, UserError) as error:
             return OrderReport("rejected", detail=f"not sent: {error}")
         self._is_fifo |= "FIFO_VIOLATION" in report.detail
@@ -76,11 +92,14 @@ class OandaOrders:
             await self._api.command(OandaModel, "PUT", path, {name: _level(old)})
         return f"OANDA cancelled the new level: {explained(cancel.reason)}" if cancel else None
 
-    async def _enter(self, order: OrderRequest, spec: InstrumentSpec, trades: InstrumentTrades) -> OrderReport:
+    async def _enter(self, order: OrderRequest, details: InstrumentDetails, trades: InstrumentTrades) -> OrderReport:
         if trades.against(order.units).ours:
             raise VenueError("it would open a second position against ours")
+        spec = spec_of(details)
+        size = allowed_entry(order.units, trades, spec, details.maximum_position_size)
         if self._is_fifo:
-            order = order._replace(units=unique_entry(abs(order.units), trades, spec).copy_sign(order.units))
+            size = unique_entry(size, trades, spec)
+        order = order._replace(units=size.copy_sign(order.units))
         # The older trades go first: a US account refuses a trade whose levels differ from theirs.
         if refusal := order.stop and await self._set_levels(trades.ours, order.stop, order.take):
             report = OrderReport("rejected", detail=f"not sent: the position could not get its levels: {refusal}")
@@ -101,8 +120,8 @@ class OandaOrders:
             takeProfitOnFill=_level(order.take),
         )
 
-    async def _cut(self, order: OrderRequest, spec: InstrumentSpec, trades: InstrumentTrades) -> OrderReport:
-        trades = trades.against(order.units)
+    async def _cut(self, order: OrderRequest, details: InstrumentDetails, trades: InstrumentTrades) -> OrderReport:
+        spec, trades = spec_of(details), trades.against(order.units)
         if not trades.ours:
             raise VenueError("there is no trade of ours to reduce")
         size = min(abs(order.units), abs(net_units(trades.ours)), spec.max_quantity)

@@ -103,6 +103,7 @@ class InstrumentDetails(OandaModel):
     trade_units_precision: Dispensable[int] = 0
     minimum_trade_size: Dispensable[Amount] = ZERO
     maximum_order_units: Dispensable[Amount] = ZERO
+    maximum_position_size: Dispensable[Amount] = ZERO  # 0 for no limit
     margin_rate: Dispensable[float] = 0
     guaranteed_stop_loss_order_mode: str = ""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bot.venues.oanda.catalog import bare
 from bot.venues.oanda.replies import Level, OpenTrade, OpenTrades
-from bot.venues.venue import ZERO, InstrumentSpec, PositionReport, VenueError
+from bot.venues.venue import ZERO, InstrumentSpec, PositionReport, VenueError, decimal_text
 
 
 class InstrumentTrades(NamedTuple):
@@ -54,6 +54,16 @@ def parts_of_cut(size: Decimal, trades: list[OpenTrade]) -> list[tuple[OpenTrade
             parts.append((trade, part))
             size -= part
     return parts
+
+
+def allowed_entry(units: Decimal, trades: InstrumentTrades, spec: InstrumentSpec, largest: Decimal) -> Decimal:
+    """Return an entry's size, cut to what the largest position leaves. OANDA would cancel all of a larger one."""
+    if not largest:
+        return abs(units)
+    alike = trades.against(-units)
+    if (room := spec.round_down(largest - abs(net_units(alike.ours + alike.others)))) < spec.min_quantity:
+        raise VenueError(f"OANDA allows a position of at most {decimal_text(largest)} units of {spec.name}")
+    return min(abs(units), room)
 
 
 def unique_entry(size: Decimal, trades: InstrumentTrades, spec: InstrumentSpec) -> Decimal:

@@ -371,6 +371,15 @@ async def test_the_rule_of_us_accounts_is_learned_from_a_refusal(venue, stage, m
     assert answers[1].detail.startswith("FIFO_VIOLATION_SAFEGUARD_VIOLATION: ")
 
 
+@pytest.mark.parametrize("side", [1, -1])
+async def test_an_entry_is_cut_to_what_the_largest_position_leaves(venue, stage, side):
+    stage.account.instruments["EUR_USD"].largest_position = 1500
+    stage.trade_by_hand(Decimal(200 * side))
+    answers = [(await trade(venue, stage, Decimal(1000 * side)))[1] for _ in range(3)]
+    assert [each.filled * side for each in answers] == [1000, 300, 0]
+    assert (stage.orders, "at most 1500 units" in answers[2].detail) == (2, True)
+
+
 async def test_at_the_limit_on_open_trades_an_add_says_so_and_a_cut_makes_room(venue, stage):
     stage.account.most_trades = 2
     answers = [(await trade(venue, stage, stage.units))[1] for _ in range(3)]

@@ -165,6 +165,9 @@ class Account:
                 return self._cancelled(order, f"{kind}_ON_FILL_LOSS")
         if not trades and len(self.trades) >= self.most_trades:
             return self._cancelled(order, "OPEN_TRADES_ALLOWED_EXCEEDED")
+        held = sum(each["currentUnits"] for each in self.trades_in(instrument.name) if each["currentUnits"] * units > 0)
+        if not trades and 0 < instrument.largest_position < abs(held + units):
+            return self._cancelled(order, "POSITION_SIZE_EXCEEDED")
         if self.fifo and (violation := self._fifo_violation(order, units, trades)):
             return self._cancelled(order, violation)
         fill = self._fill(order, instrument, units / 2 if twist == "halved" else units, trades, reason)

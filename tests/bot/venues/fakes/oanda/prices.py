@@ -25,6 +25,7 @@ class Instrument:
         self.digits = -self.spread.as_tuple().exponent
         self.tradeable, self.shut_at = True, None
         self.terms = {"financing": {"longRate": "-0.0323", "shortRate": "0.0121"}}
+        self.largest_position = 0  # for no limit
         self.bars = {}  # by timeframe, then by time
 
     @property
@@ -42,6 +43,7 @@ class Instrument:
             "tradeUnitsPrecision": self.unit_digits,
             "minimumTradeSize": Decimal(10) ** -self.unit_digits,
             "maximumOrderUnits": str(MOST_UNITS),
+            "maximumPositionSize": str(self.largest_position),
             "marginRate": MARGIN_RATE,
             **self.terms,
         }
