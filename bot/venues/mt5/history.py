@@ -1,7 +1,9 @@
 """Reads finished bars, in UTC. While the terminal loads a history it gives what it has, and does not say so."""
 
+import asyncio
 import time
 from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,26 +28,37 @@ class HistorySnapshot(NamedTuple):
     doubts: tuple[bool, ...]  # each is a reason to look again
 
 
-class BarHistory:
-    def __init__(self, terminal: Terminal) -> None:
-        self._terminal, self._mt5, self._clock = terminal, terminal.mt5, terminal.clock
+class SettledBars:
+    """Gives a doubtful history only if it stays as it is. Many symbols can wait for that at once."""
+
+    def __init__(self, look: Callable[[str, int, int, int], Awaitable[HistorySnapshot]]) -> None:
+        self._look, self._turn = look, asyncio.Lock()
         self._trusted_until: dict[tuple[object, ...], float] = {}
 
-    def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
-        if timeframe not in _TIMEFRAMES:
-            choices = ", ".join(map(duration_text, _TIMEFRAMES))
-            raise UserError(f"MetaTrader has no {duration_text(timeframe)} bars; choose from {choices}")
-        seen = self._snapshot(symbol, timeframe, start, end)
+    async def bars(self, symbol: str, timeframe: int, start: int, end: int) -> Bars:
+        async def snapshot() -> HistorySnapshot:
+            async with self._turn:
+                return await self._look(symbol, timeframe, start, end)
+
+        seen = await snapshot()
         key = symbol, timeframe, seen.oldest, seen.doubts
         if any(seen.doubts) and time.monotonic() > self._trusted_until.get(key, 0):
-            time.sleep(SETTLE)
-            again = self._snapshot(symbol, timeframe, start, end)
+            await asyncio.sleep(SETTLE)
+            again = await snapshot()
             if any(again.doubts) and not (again.oldest == seen.oldest and np.array_equal(again.bars, seen.bars)):
                 raise _loading(symbol)
             seen, self._trusted_until[key] = again, time.monotonic() + _TRUSTED
         return seen.bars
 
-    def _snapshot(self, symbol: str, timeframe: int, start: int, end: int) -> HistorySnapshot:
+
+class BarHistory:
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal, self._mt5, self._clock = terminal, terminal.mt5, terminal.clock
+
+    def snapshot(self, symbol: str, timeframe: int, start: int, end: int) -> HistorySnapshot:
+        if timeframe not in _TIMEFRAMES:
+            choices = ", ".join(map(duration_text, _TIMEFRAMES))
+            raise UserError(f"MetaTrader has no {duration_text(timeframe)} bars; choose from {choices}")
         self._terminal.login()
         info = self._terminal.symbol(symbol)
         period = getattr(self._mt5, f"TIMEFRAME_{_TIMEFRAMES[timeframe]}")
@@ -77,9 +90,9 @@ class BarHistory:
             if newest["close"] != (tick.last if info.chart_mode == self._mt5.SYMBOL_CHART_MODE_LAST else tick.bid):
                 raise _loading(info.name)
             return closing
-        # Our clock may be fast. The server's has at least reached the last tick's time, plus the silence since.
         silence, now = self._clock.seconds_since_tick(info.name), self._clock.local(time.time() - QUIET)
-        is_over = silence >= QUIET and now >= closing and max(tick.time + silence, now - TOLERANCE) >= closing
+        reached = max(self._clock.reached(info.name), now - TOLERANCE)  # our clock may be fast
+        is_over = silence >= QUIET and min(now, reached) >= closing
         return closing if is_over else opening
 
     def _oldest(self, info: Any, period: int) -> int:

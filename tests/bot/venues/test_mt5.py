@@ -365,6 +365,12 @@ async def test_it_states_sizes_margin_and_swaps_once_the_first_tick_has_come(ven
     assert (listed.commission, listed.swap_long, listed.swap_short) == (None, 0.02555, -0.0073)
 
 
+@pytest.mark.parametrize("rates", [[3, 1], [1, 3]])
+async def test_the_margin_rate_is_that_of_the_dearer_side(venue, stage, rates):
+    stage.market.margin_rates = rates
+    assert (await quote_of(venue, "EURUSD")).margin_rate == pytest.approx(3 / 30, rel=0.001)
+
+
 async def test_a_poll_of_five_hundred_symbols_is_three_round_trips(venue, stage):
     symbols = stage.list_symbols(500)
     cursors = {symbol: each.cursor for symbol, each in (await venue.histories(dict.fromkeys(symbols))).items()}
@@ -555,6 +561,22 @@ async def test_a_closed_market_is_no_wrong_zone_and_its_last_bar_ends_by_the_clo
     assert await openings(venue, times[0]) == times
 
 
+@pytest.mark.parametrize(("timeframe", "close"), [(3600, "2024-06-04T16:00"), (DAY, "2024-06-04T21:00")])
+async def test_the_bar_in_which_a_session_ends_comes_while_it_is_fresh(venue, stage, timeframe, close):
+    """The session ends between two of the feed's hourly polls, so its last tick is first seen half an hour late."""
+    opening = at(close) - timeframe
+    bars = synthetic_bars(3, timeframe, at(close))
+    bars["time"] = opening - timeframe * np.arange(3)[::-1]
+    stage.add_bars(timeframe, bars)
+    with on_clock(now := FastClock(at("2024-06-04T15:00"))):
+        await venue.bars("EURUSD", timeframe, opening, at(close))
+        stage.market.closed_at = at("2024-06-04T15:30")
+        for now.time in range(at("2024-06-04T16:00"), at(close) + 1, 3600):
+            assert not len(await venue.bars("EURUSD", timeframe, opening, at(close)))
+        now.time += history.QUIET
+        assert (await venue.bars("EURUSD", timeframe, opening, at(close)))["time"].tolist() == [opening]
+
+
 @pytest.mark.parametrize(("silence", "finished"), [(31, 0), (100, 3600)])
 def test_a_fast_clock_ends_no_bar_in_a_quiet_minute(monkeypatch, silence, finished):
     server, tick, now = ServerClock("UTC"), SimpleNamespace(time=3520, time_msc=3_520_000), [3520 + 90]
@@ -588,15 +610,26 @@ async def test_a_history_that_is_still_loading_is_not_passed_off_as_whole(venue,
     times = hourly(stage, 50)
     stage.market.loaded = lambda rates: np.delete(rates, missing)
 
-    def load_more(_):
+    async def load_more(_):
         stage.market.loaded = lambda rates: np.delete(rates, range(missing.start or 0, missing.stop - 5))
 
     with monkeypatch.context() as patch:
-        patch.setattr(history, "time", SimpleNamespace(**vars(time) | {"sleep": load_more}))
+        patch.setattr(history, "asyncio", SimpleNamespace(sleep=load_more))
         with pytest.raises(VenueError, match="still loading"):
             await openings(venue, times[1], times[-1])
     stage.market.loaded = lambda rates: rates
     assert await openings(venue, times[1], times[-1]) == times[1:-1]
+
+
+async def test_the_doubtful_histories_of_a_basket_are_waited_for_together(venue, stage, monkeypatch):
+    symbols, all_wait = stage.list_symbols(16), asyncio.Barrier(16)
+    bars = np.delete(synthetic_bars(6, 3600, int(time.time())), 2)
+    for symbol in symbols:
+        stage.on(symbol).add_bars(3600, bars)
+    monkeypatch.setattr(history, "asyncio", SimpleNamespace(sleep=lambda _: all_wait.wait()))
+    first, last = bars["time"][[0, -1]].tolist()
+    found = await asyncio.gather(*(venue.bars(symbol, 3600, first, last) for symbol in symbols))
+    assert [len(each) for each in found] == [4] * 16
 
 
 async def test_the_charts_limit_is_not_taken_for_the_start_of_history(venue, stage):
