@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -23,10 +24,12 @@ PACKED = r"((?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9])[ T_-]?([0-2][0-9](?:[0
 COUNT = r"-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?"
 SERIALS = range(10_000, 55_000)  # spreadsheets count days from 1900: these are 1927 to 2050
 _BARE_DAY = re.compile(r"[-./0-9]+")
+_DAYS = 2**16  # that are remembered, since the files of a folder have the same ones
 _EPOCH = date(1970, 1, 1).toordinal()
 _NEXT_YEAR = datetime.now(UTC).year + 1
 
 
+@lru_cache(_DAYS)
 def day_of(cell: str) -> str:
     if len(cell) <= 10 and _BARE_DAY.fullmatch(cell):
         return cell
@@ -57,7 +60,7 @@ def _is_dated(cell: str) -> bool:
     return len(words(day)) <= 4 and ":" not in day and any(parse_day(day, order) is not None for order in ORDERS)
 
 
-@lru_cache(2**16)  # the files of a folder have the same days
+@lru_cache(_DAYS)
 def parse_day(text: str, order: str) -> int | None:
     """Return days since 1970, or None if unreadable. `order` is one of ORDERS, or a format for strptime."""
     try:
@@ -94,7 +97,7 @@ def parse_days(texts: list[str], order: str | None, intraday: bool, line_of: Cal
     for each in [order] if order else ORDERS:
         # An order that reads none of the first hundred is not tried on the rest.
         if order or any(parse_day(text, each) is not None for text in texts[:100]):
-            days = np.array([parse_day(text, each) for text in texts], np.float64)
+            days = np.array(list(map(parse_day, texts, repeat(each))), np.float64)
             if not any(np.array_equal(days, other, equal_nan=True) for other in readings.values()):
                 readings[each] = days
     if intraday or len(texts) > 12:  # up to twelve dates could be so many days, or so many months

@@ -1,8 +1,11 @@
 """Reads the files of several symbols for one strategy. Whatever it leaves out, it tells in a note."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from bot.config.strategy import FileSettings, StrategySettings
 from bot.errors import UserError
@@ -18,7 +21,9 @@ from strategies.portfolio.panel import MAX_SYMBOLS, Panel
 from strategies.settings import duration_text
 
 Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str]], BarFile]
+Read = TypeVar("Read")
 _MOST_ERRORS = 5
+_MOST_THREADS = 3  # a third of a small file's time is Python's, so more would only queue and take memory
 
 
 def read_portfolio(
@@ -54,7 +59,7 @@ def read_portfolio(
         columns += links[symbol].inputs.further_columns if symbol in links else ()
         return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
 
-    bars = _read_all(wanted, read_one)
+    bars = read_all(wanted, read_one)
     timeframe = _common_timeframe({files[symbol][0].name: file for symbol, file in bars.items()})
     strategy = members.strategy(timeframe, {symbol: file.spreads.point for symbol, file in bars.items()})
     paths = [files[symbol][0] for symbol in wanted]
@@ -74,16 +79,19 @@ def _require_one_file(files: Mapping[str, Sequence[Path]], symbols: Sequence[str
         )
 
 
-def _read_all(symbols: Sequence[str], read_one: Callable[[str], BarFile]) -> dict[str, BarFile]:
+def read_all(symbols: Sequence[str], read_one: Callable[[str], Read]) -> dict[str, Read]:
     """Read each symbol. Several bad files are named at once, which spares the user a run for each."""
-    files, errors = {}, []
-    for symbol in symbols:
-        try:
-            files[symbol] = read_one(symbol)
-        except UserError as error:
-            errors.append(str(error))
-            if len(errors) == _MOST_ERRORS:
-                break
+    files, errors, threads = {}, [], ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
+    try:
+        for symbol, reading in [(symbol, threads.submit(read_one, symbol)) for symbol in symbols]:
+            try:
+                files[symbol] = reading.result()
+            except UserError as error:
+                errors.append(str(error))
+                if len(errors) == _MOST_ERRORS:
+                    break
+    finally:
+        threads.shutdown(cancel_futures=True)
     if errors:
         raise UserError("\n".join(errors))
     return files

@@ -113,7 +113,7 @@ def _from_days(dates: Column, clocks: Column, lines: Integers, order: str | None
         clock = _from_clocks(clocks, lines)
     texts, which = coding.result()
     intraday = int(np.ptp(clock.local)) > 3600 or len(lines) > 2 * len(texts)
-    days = parse_days([day_of(text) for text in texts], order, intraday, lambda at: int(lines[(which == at).argmax()]))
+    days = parse_days(list(map(day_of, texts)), order, intraday, lambda at: int(lines[(which == at).argmax()]))
     if np.isnan(days).any():  # only then is each row looked at, to name the line
         _checked((days * DAY)[which], dates, lines)
     clock.local[:] += (days * DAY).astype(np.int64).take(which)

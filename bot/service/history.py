@@ -19,6 +19,7 @@ from bot.feeds.polling import latest
 from bot.files import read_bars, refuse_future
 from bot.files.folder import Symbols
 from bot.files.instruments import NO_ROW, read_instruments
+from bot.files.portfolio import read_all
 from bot.service.terms import has_folder, history_files, instruments_file
 from bot.store.bars import LATEST, Row, rows_of
 from bot.store.journal import Journal
@@ -70,11 +71,12 @@ def read_history(strategy: StrategySettings, now: float) -> History:
         raise UserError(f"{listing(twice)} are named after the same symbol; keep one, or join them")
     rows = read_instruments(table) if (table := instruments_file(strategy)) else {}
     named = Symbols(rows)
-    zones = (rows.get(named.find(symbol) or "", NO_ROW).cells.get("timezone", strategy.timezone) for symbol in symbols)
-    read = {
-        symbol: _read(files[symbol][0], strategy, symbol, zone, now)
-        for symbol, zone in zip(symbols, zones, strict=True)
-    }
+
+    def read_one(symbol: str) -> tuple[Bars, float | None]:
+        zone = rows.get(named.find(symbol) or "", NO_ROW).cells.get("timezone", strategy.timezone)
+        return _read(files[symbol][0], strategy, symbol, zone, now)
+
+    read = read_all(symbols, read_one)
     return History(
         {symbol: bars for symbol, (bars, _) in read.items()}, {symbol: point for symbol, (_, point) in read.items()}
     )
