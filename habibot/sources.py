@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
 from bot.files.folder import Listing, list_files

@@ -8,7 +8,8 @@ import pytest
 from pydantic import create_model
 
 from bot import files
-from bot.config.strategy import StrategySettings, TrainingSettings
+from bot.config.learning import TrainingSettings
+from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState
 from bot.engine.training import train
 from bot.store.identity import Identity

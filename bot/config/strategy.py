@@ -1,19 +1,16 @@
 """Defines a strategy's keys. docs/configuration.md is written from the fields' docstrings."""
 
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self, cast, get_args
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from bot.config.connections import ClusterSettings
-from bot.config.jumps import Rulings
+from bot.config.file import FileSettings
+from bot.config.learning import GateSettings, RelevanceSettings, TrainingSettings
 from bot.config.risk import AccountRiskSettings, RiskSettings
-from bot.config.values import LocalPath, Name
+from bot.config.values import LocalPath
 from strategies.market.conversion import RateSource
 from strategies.market.settings import MarketSettings, Symbol
 from strategies.market.zones import ZoneName
@@ -21,106 +18,9 @@ from strategies.policy import MIN_ROWS
 from strategies.portfolio.panel import MAX_SYMBOLS
 from strategies.portfolio.settings import SizingSettings
 from strategies.registry import AnyPolicy
-from strategies.settings import DAY, Duration, Percent, Settings, Switch
+from strategies.settings import DAY
 
 _FIRST_DAYS, _PAPER_DAYS, _HALF_YEAR = 500, 60, 182 * DAY
-
-
-class TrainingSettings(Settings):
-    window: Annotated[int, Field(le=10_000_000)] = 10_000
-    """Bars to learn from, with the features' warm-up. The default [fits the history](how-it-works.md#trainings)."""
-    every: Duration | None = None
-    """The time between scheduled trainings; by default a twentieth of the window, or half a year on daily bars."""
-    delay: Annotated[int, Field(ge=1)] = 1
-    """Bars from a window's end to its model's first decision."""
-    trial: Annotated[int, Field(ge=0)] = 250
-    """The window's last bars, at most a tenth, held out to [compare new and old models](relevance.md#trials)."""
-    lifetime: Annotated[int, Field(ge=1)] | None = None
-    """Bars after which a model expires; by default 4 × `every` + `delay`."""
-    seed: int = 0
-    """The random seed. Each training mixes it with its window's end."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`cpu`, `cuda` or `auto`, which reports its choice. `cuda` without a working GPU is an error."""
-    deadline: Duration = 1800
-    """The daemon stops a training that takes longer than this."""
-    cluster: ClusterSettings | None = None
-    """A Dask cluster to train on; `device` then applies to its workers."""
-
-
-class RelevanceSettings(Switch):
-    floor: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """Retrain early below this relevance. With `relevance: off` only age counts, and no training is early."""
-    cooldown: Annotated[int, Field(ge=1)] = 250
-    """The fewest bars between a training and an early one."""
-
-
-class GateSettings(Switch):
-    confidence: Annotated[Percent, Field(ge=0.8, le=0.999_999)] = 0.99
-    """How sure [the gate](relevance.md#the-evidence-gate) must be that a result is not luck."""
-    paper_trades: Annotated[int, Field(ge=0)] = 30
-    """Paper trades on fresh bars that real orders wait for. On daily bars or with `sizing`, time counts instead."""
-    paper_time: Duration | None = None
-    """The time in fresh bars that they wait for; 60 days where time counts instead, and else none."""
-
-    @property
-    def odds(self) -> float:
-        """The evidence that first opens it."""
-        return round(1 / (1 - self.confidence), 6)
-
-
-Role = Literal["date", "time", "open", "high", "low", "close", "volume", "spread", "ticker", "funding", "carry"]
-
-
-class FileSettings(Settings):
-    """Says how to read a file of bars, where the file itself cannot. docs/data.md explains the keys."""
-
-    columns: dict[Role, str] = Field(default_factory=dict)
-    """Columns in order, as `date,time,open,high,low,close,-,volume`, or by name or number: `close=Last,spread=7`."""
-    ignore_zone: bool = False
-    """Read the times in `timezone`, whatever zone the file states."""
-    date_format: str | None = None
-    """`dmy`, `mdy`, `ymd`, or a `strptime` format."""
-    decimal: Literal["dot", "comma", "32nds"] | None = None
-    """The decimal mark: `dot` or `comma`; or `32nds` for prices such as `110'295`."""
-    spread_unit: Literal["points", "pips", "price", "bps", "percent"] | None = None
-    """What the spread column counts in: `points`, `pips`, `price`, `bps` or `percent`."""
-    stamped: Literal["open", "close"] | None = None
-    """Which end of its bar a time is: `open` or `close`."""
-    ticker: Name | None = None
-    """Which instrument, if the file has several."""
-    resample: Duration | None = None
-    """Merge the file's bars into this longer timeframe."""
-    widen: bool = False
-    """Stretch a high or low to hold an open or close that lies outside it."""
-    jumps: Rulings = Field(default_factory=dict)
-    """What each [doubtful jump](data.md#jumps) is, by its bar's time: `real`, `drop`, `split`, or a split's ratio."""
-    untradeable: bool = False
-    """Read bars whose prices nobody could trade, such as Heikin-Ashi. They still prove no edge."""
-
-    @field_validator("columns", mode="before")
-    @classmethod
-    def _by_role(cls, columns: object) -> object:
-        """Parse `time,open,-,high` or `close=Last,volume=7`, given as text or as a list."""
-        items = columns.split(",") if isinstance(columns, str) else columns
-        if not isinstance(items, list):
-            return columns
-        parts = [str(item).partition("=") for item in items]
-        pairs = [(role.strip().lower(), name.strip() or str(place)) for place, (role, _, name) in enumerate(parts, 1)]
-        pairs = [(role, name) for role, name in pairs if role not in ("", "-", "_")]
-        if len(dict(pairs)) < len(pairs) or not dict(pairs).keys() <= set(get_args(Role)):
-            raise ValueError(f"name each of {', '.join(get_args(Role))} once at most, and write - for another column")
-        return dict(pairs)
-
-    @field_validator("date_format")
-    @classmethod
-    def _known_format(cls, text: str | None) -> str | None:
-        if text is None or text.lower() in ("dmy", "mdy", "ymd"):
-            return text and text.lower()
-        day = datetime(2001, 2, 3, tzinfo=UTC)
-        with suppress(ValueError, re.error):
-            if datetime.strptime(day.strftime(text), text).date() == day.date():  # noqa: DTZ007
-                return text
-        raise ValueError("write dmy, mdy or ymd, or a format with a year, a month and a day, such as %d/%m/%Y %H:%M")
 
 
 class StrategySettings(MarketSettings):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bot.config.strategy import GateSettings, StrategySettings
+from bot.config.learning import GateSettings
+from bot.config.strategy import StrategySettings
 from bot.engine.state import EngineState
 from strategies.market.bars import Bars, fresh_until
 from strategies.portfolio.account_state import PositionState, TargetState

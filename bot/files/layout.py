@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.files.dates import is_dated
 from bot.files.errors import FileError, choose_ticker, option, quoted
 from bot.files.further import RATES, find_further

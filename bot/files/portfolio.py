@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bot.config.strategy import FileSettings, StrategySettings
+from bot.config.file import FileSettings
+from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files.errors import option
 from bot.files.instruments import NO_ROW, InstrumentRow

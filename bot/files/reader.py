@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.errors import UserError
 from bot.files.columnar import KINDS, columnar_table
 from bot.files.delimited import delimited_table

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bot.config.file import FileSettings
 from bot.config.jumps import Ruling, ruling
-from bot.config.strategy import FileSettings
 from bot.files.errors import FileError, option
 from bot.files.series import BarSeries
 from kernels.arrays import Bools, Integers

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather, parquet
 
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.files import read_bars
 from bot.text import plain
 from strategies.market.bars import iso, min_gap, validity_rules

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bot.config.document import YamlDocument
+from bot.config.file import FileSettings
 from bot.config.load import nested
-from bot.config.strategy import FileSettings, StrategySettings
+from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files import BarFile, read_bars
 from bot.files.folder import list_files

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from bot import cli
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.errors import UserError
 from tests.helpers import ROOT, fast_keys, trending, write_bars
 from tests.servers import Daemon, habibot

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.errors import UserError
 from bot.files import read_bars
 from strategies.market.bars import COLUMNS

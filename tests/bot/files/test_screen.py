@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from benchmarks.markets import generate
 from benchmarks.untradeable import flawed
-from bot.config.strategy import FileSettings
+from bot.config.file import FileSettings
 from bot.errors import UserError
 from bot.files import read_bars
 from strategies.market.bars import iso
