@@ -38,7 +38,8 @@ def replay_with_kills(daemon, file, marks, kills, seed, options=()):
             if chance.random() < 0.1:
                 time.sleep(chance.uniform(0, 1))
             else:
-                daemon.until(lambda mark=mark: daemon.status()["bars"] > max(mark, *decided[-1:], 0))
+                least = max(mark, *decided[-1:], 0)  # a late kill may have let the daemon take all the bars
+                daemon.until(lambda least=least: daemon.status()["bars"] > least or replay.poll() is not None)
                 time.sleep(chance.uniform(0, 0.03))
             family = children(daemon.process.pid)
             family += [grandchild for child in family for grandchild in children(child)]
