@@ -9,12 +9,13 @@ import numpy as np
 import structlog
 
 from bot.config.schema import MqttFeed
+from bot.errors import UserError
 from bot.feeds.messages import Stream, bar_payload, messages_of, parse_cursor
 from bot.logs import Throttle
 from bot.mqtt import MqttConnection
 from bot.text import listing
 from kernels.arrays import Integers
-from strategies.market.bars import Bars, longest_closure
+from strategies.market.bars import Bars, iso, longest_closure, min_gap
 from strategies.portfolio.panel import Panel
 
 log = structlog.get_logger()
@@ -45,6 +46,7 @@ class Replay:
         self._order = turns.argsort(kind="stable")  # of all the bars, numbered symbol after symbol
         self._turns, self._firsts = self._order.argsort(), self._counts.cumsum() - self._counts
         self._decided, self._received = np.full((2, len(streams)), -1)  # counts of bars; -1 until a cursor has come
+        self._last: dict[int, int] = {}  # the time of each symbol's last bar in the daemon, which its file may lack
         self._moved, self._throttle = asyncio.Event(), Throttle()
         self.skipped = 0  # bars that the daemon had passed before the replay began
 
@@ -55,9 +57,10 @@ class Replay:
     def _on_cursor(self, message: aiomqtt.Message) -> None:
         if cursor := parse_cursor(message.payload):
             place = self._cursors[message.topic.value]
-            decided, received = (
-                0 if at is None else int(self._times[place].searchsorted(at, "right")) for at in cursor
-            )
+            gap = min_gap(self._timeframe)  # the daemon takes no bar that opens sooner after its last
+            decided, received = (0 if at is None else int(self._times[place].searchsorted(at + gap)) for at in cursor)
+            if cursor.received is not None:
+                self._last[place] = cursor.received
             self.skipped += received if self._received[place] < 0 else 0
             self._decided[place], self._received[place] = decided, received
             self._moved.set()
@@ -85,11 +88,24 @@ class Replay:
                 sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
 
     async def _repeat_ends(self, client: aiomqtt.Client) -> None:
-        """Send again the last bars that came in an earlier replay, which may not have known of their end."""
-        if (is_whole := self._received == self._counts).all():
+        """Send again the last bars that came in an earlier replay, which may have promised more, or not known the end.
+
+        Only the daemon's last bar can take a promise back, so a file that lacks it would hold up the others for ever.
+        """
+        ends = np.array([times[-1] for times in self._times])
+        if not (is_open := self._decided < self._counts).any():
             return
-        for place in np.flatnonzero(is_whole).tolist():
-            await client.publish(self._topics[place], self._payload(place, int(self._counts[place]) - 1), qos=1)
+        whole = np.flatnonzero(self._received == self._counts).tolist()
+        for place in whole:
+            last, others = self._last[place], ends[is_open & (np.arange(len(ends)) != place)]
+            if last != ends[place] and (others > last).any():
+                raise UserError(
+                    f"the daemon has bars of {self._panel.symbols[place]} up to {iso(last)}, but its file ends at "
+                    f"{iso(ends[place])}; replay a file that reaches that bar, or start anew with another state_dir"
+                )
+        for place in whole:
+            if self._last[place] == ends[place]:
+                await client.publish(self._topics[place], self._payload(place, int(self._counts[place]) - 1), qos=1)
 
     async def _send_some(self, client: aiomqtt.Client, sent: Integers, count: int) -> None:
         """Send up to `count` of the next bars, and note them in `sent`."""
@@ -118,5 +134,7 @@ class Replay:
         else:
             sequel = {"until": int(panel.times[-1]) + self._timeframe}
         previous, point = int(times[index - 1]) if index else None, self._points.get(panel.symbols[place]) or 1
+        if previous is not None and index == self._received[place]:
+            previous = min(previous, self._last[place])
         hints = sequel if len(panel.symbols) > 1 else {}
         return bar_payload(message.bar, previous, point, True, further=message.further, **hints)  # screened as a file

@@ -329,29 +329,58 @@ def test_a_file_of_the_history_that_ends_long_before_the_others_is_closed_as_in_
     assert rig.engine.state.symbols["B"].ended
 
 
-def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
-    bars = OTHERS | {"B": COINS["B"][:170]}
+def play(rig, bars, most=None):
+    """Replays to the rig, and says whether that has ended. After `most` messages it is interrupted."""
+    replay, messages = Replay(bars, DAY), []
 
-    def report(replay, symbol):
-        topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
-        replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
-
-    async def play(replay):
-        async def publish(topic, payload, qos=0):
+    async def publish(topic, payload, qos=0):
+        messages.append(payload)
+        if most is None or len(messages) <= most:
             rig.try_to_send(topic.split("/")[2], parse_bar(payload.encode()))
 
+    async def run():
         task = asyncio.create_task(replay._publish(SimpleNamespace(publish=publish)))
         for _ in range(50):
             rig.decide()
             for symbol in bars:
-                report(replay, symbol)
+                topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
+                replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
             await asyncio.sleep(0)
-        assert task.done()
+        return task.done() and task.result() is None
 
+    return asyncio.run(run())
+
+
+def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
+    bars = OTHERS | {"B": COINS["B"][:170]}
     rig.start(bars)
-    for part in (until(bars, 170), bars):
-        asyncio.run(play(Replay(part, DAY)))
+    assert (play(rig, until(bars, 170)), play(rig, bars)) == (True, True)
     assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
+
+
+def test_an_interrupted_replay_ends_on_files_that_stop_where_it_did(rig):
+    assert not play(rig.start(COINS), COINS, most=3 * 150 + 1)
+    assert play(rig, until(COINS, 150) | {"A": COINS["A"][:151]})
+    assert rig.engine.state.last_bar == day(150)
+
+
+def test_an_interrupted_replay_refuses_a_file_that_lacks_the_bars_that_the_daemon_was_promised(rig, tmp_path):
+    assert not play(rig.start(COINS), COINS, most=3 * 150)
+    with pytest.raises(UserError, match=f"bars of B up to {iso(day(149))}"):
+        play(rig, COINS | {"B": COINS["B"][:100]})
+    assert play(rig, until(COINS, 100))  # nothing is left to wait for
+    assert play(rig, COINS)
+    assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", COINS), KEYS))
+
+
+@pytest.mark.parametrize("symbols", ["A", "ABC"])
+@pytest.mark.parametrize("days", [150, 200])
+def test_a_replay_passes_over_a_bar_that_is_too_soon_after_the_daemons_last(rig, symbols, days):
+    bars = {symbol: COINS[symbol].copy() for symbol in symbols}
+    assert play(rig.start(bars), until(bars, days))
+    for own in bars.values():
+        own["time"] += 7200  # as with another --timezone
+    assert (play(rig, bars), rig.engine.state.bars) == (True, 200)
 
 
 def test_a_new_walk_that_ends_before_any_symbol_has_its_lookback_leaves_flat_targets(running):
