@@ -110,12 +110,14 @@ def store_history(
     last = {symbol: own.last_bar for symbol, own in state.symbols.items() if own.last_bar is not None}
     stored = journal.last_bars(name, history, 1)
     last |= {symbol: int(own.bars["time"][0]) for symbol, own in stored.items() if len(own.bars)}
+    # Pruning spares a silent symbol's old bars, so a new walk must ask where each symbol's own begin.
+    firsts = journal.first_steps(name) if history and not state.bars else {}
     earlier, later = {}, {}
     for symbol, bars in history.items():
         bars = with_implied_spreads(bars, strategy.terms_of(symbol))
         own = Series.of(bars, strategy.timeframe) if len(strategy.streams) > 1 else Series(bars, bars["time"])
         later[symbol] = own.at(bars["time"] >= last[symbol] + gap) if symbol in last else own
-        if first is not None and symbol in last and (before := own.steps <= first - gap).any():
+        if first is not None and symbol in last and (before := own.steps <= firsts.get(symbol, first) - gap).any():
             earlier[symbol] = own.at(before)
     if earlier and state.bars:
         if journal.round_before(name, strategy.traded, strategy.timeframe, state.last_bar, state.bars) is None:

@@ -11,6 +11,7 @@ from bot.service.services import Services
 from bot.store.bars import EARLIEST
 from bot.store.database import checkpoint
 from bot.store.journal import Journal
+from strategies.market.screening import PERIOD
 
 _EVERY = 10  # seconds
 _WORTH_IT = 1000  # new bars
@@ -41,8 +42,9 @@ async def prune_bars(runner: StrategyRunner, services: Services, kept: int) -> N
     """
     state, strategy, name = runner.engine.state, runner.strategy, runner.name
     newest = state.lineage.pending.last_bar if state.lineage.pending else state.last_bar
-    policy, spreads = strategy.policy, (each.spreads.memory for each in runner.feed.intakes.values())
-    memory = max(policy.memory, *spreads, *(link.inputs.memory for link in policy.inputs.links.values()))
+    policy, intakes = strategy.policy, runner.feed.intakes.items()
+    spreads = (each.spreads.memory for symbol, each in intakes if strategy.terms_of(symbol).costs.spread != 0)
+    memory = max(policy.memory, PERIOD + 1, *spreads, *(link.inputs.memory for link in policy.inputs.links.values()))
     needed = strategy.training.window + (policy.fine_tune_every or 0) + policy.memory
     rounds = max(kept // len(strategy.members), needed, memory)
 

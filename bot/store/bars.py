@@ -105,6 +105,9 @@ class BarTables(Database):
         step: int | None = self.value("SELECT min(step) FROM bars WHERE strategy = ?", name)
         return step
 
+    def first_steps(self, name: str) -> dict[str, int]:
+        return dict(self.db.execute("SELECT symbol, min(step) FROM bars WHERE strategy = ? GROUP BY symbol", (name,)))
+
     def last_received(self, name: str) -> int | None:
         step: int | None = self.value("SELECT max(step) FROM bars WHERE strategy = ?", name)
         return step

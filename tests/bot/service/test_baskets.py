@@ -274,6 +274,21 @@ def test_pruning_spares_the_last_bars_of_a_silent_symbol_so_that_it_can_be_resiz
     assert rig.start(bars, lots=4, **keys).position("C") == 0
 
 
+def test_a_pruned_basket_trains_as_its_backtest_and_a_new_walk_fills_in_each_symbols_history(rig, tmp_path):
+    policy = {"kind": "mlp", "features": ["candle"], "fit": {"steps": 20, "members": 1, "cautious": False}}
+    keys = merged(KEYS, {"policy": policy, "training": {"window": 210, "every": "100d"}})
+    bars = {"A": every_day(0, 1300), "B": every_day(1, 1300), "C": every_day(2, 220)}
+    whole = write_folder(tmp_path / "bars", bars)
+    write_folder(tmp_path / "history", until(bars, 1150))
+    rig.start(bars, history="history", **keys)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(240)).keys() == {"C"}
+    rig.start(bars, history="history", **keys).send_days(bars, day(1150), day(1300))
+    assert rig.fills == fills_of(backtest_of(whole, keys))
+    keys = merged(keys, {"costs": {"commission": "0.03%"}})
+    assert rig.start(bars, history="history", **keys).fills == fills_of(backtest_of(whole, keys))
+
+
 OTHERS = {"A": COINS["A"], "C": COINS["C"]}
 
 
