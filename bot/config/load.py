@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 from bot.config.document import MAX_DEPTH, YamlDocument
 from bot.config.errors import explain
 from bot.config.schema import Config, StateDirConfig
-from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.text import excerpt
 from strategies.plugins import plugin_schema
@@ -159,16 +158,16 @@ def reloaded(running: Config, wanted: Config) -> tuple[Config, list[str]]:
     A key changes in place only if it affects no decision, and nothing that was checked at start-up.
     """
     strategies = {
-        name: _strategy(strategy, wanted.strategies.get(name)) for name, strategy in running.strategies.items()
+        name: each.reloaded(wanted.strategies.get(name) or each.model_copy(update={"live": False}))
+        for name, each in running.strategies.items()
     }
     changes = {key: getattr(wanted, key) for key in ("risk", "alerts", "log", "storage")}
     config = running.model_copy(update={**changes, "strategies": strategies})
-    return config, list(differences(config.model_dump(), wanted.model_dump()))
+    return config, list(differences(_fixed_keys(config), _fixed_keys(wanted)))
 
 
-def _strategy(running: StrategySettings, wanted: StrategySettings | None) -> StrategySettings:
-    if wanted is None:
-        return running.model_copy(update={"live": False})
-    training = running.training.model_copy(update={"deadline": wanted.training.deadline})
-    changes = {"risk": wanted.risk, "gate": wanted.gate, "live": running.live and wanted.live, "training": training}
-    return running.model_copy(update=changes)
+def _fixed_keys(config: Config) -> dict[str, Any]:
+    """Leave out the sections that a reload applies, and a `symbol` that only stands for `symbols`."""
+    strategies = config.strategies.items()
+    left_out = {name: {"risk", "gate", *["symbol"] * bool(each.symbols)} for name, each in strategies}
+    return config.model_dump(exclude={"strategies": left_out})

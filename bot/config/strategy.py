@@ -176,11 +176,27 @@ class StrategySettings(MarketSettings):
         """Return how many bars the first decision or training needs."""
         return self.first_training if self.trains else self.policy.lookback
 
+    def reloaded(self, wanted: "StrategySettings") -> Self:
+        """Take the keys that may change without a restart. Their defaults still follow the sizing that is running."""
+        risk, gate = (
+            type(section).model_construct(**{key: getattr(section, key) for key in section.model_fields_set})
+            for section in (wanted.risk, wanted.gate)
+        )
+        changes = {
+            "risk": risk.model_copy(update={"per_trade": None}) if self.sizer and wanted.risk.per_trade else risk,
+            "gate": gate,
+            "live": self.live and wanted.live,
+            "training": self.training.model_copy(update={"deadline": wanted.training.deadline}),
+        }
+        return self.model_copy(update=changes)._with_fitting_defaults()
+
     @model_validator(mode="before")
     @classmethod
     def _named_by_its_symbols(cls, keys: Any) -> Any:
-        if not isinstance(keys, dict) or not isinstance(symbols := keys.get("symbols"), list | tuple) or not symbols:
+        if not isinstance(keys, dict) or not (symbols := keys.get("symbols")):
             return keys
+        if not isinstance(symbols, list | tuple):
+            return {"symbol": "any"} | keys  # so that only `symbols` is refused
         name = symbols[0] if len(symbols) == 1 else f"{len(symbols)} symbols"
         if keys.get("symbol", name) != name:
             raise ValueError("give either symbol or symbols")
@@ -206,6 +222,9 @@ class StrategySettings(MarketSettings):
 
     @model_validator(mode="after")
     def _defaults_follow_the_pace_and_the_sizing(self) -> Self:
+        return self._with_fitting_defaults()
+
+    def _with_fitting_defaults(self) -> Self:
         """Slow positions close too seldom to count trades, and limits made for one position would strangle a basket."""
         if (self.sizer or self.timeframe >= DAY) and "paper_trades" not in self.gate.model_fields_set:
             vars(self)["gate"] = self.gate.with_defaults(paper_trades=0, paper_time=_PAPER_DAYS * DAY)

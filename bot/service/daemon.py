@@ -205,7 +205,7 @@ class Daemon:
         logs.configure(config.log.level, config.log.format)
         self._alerts.settings = config.alerts
         for name, runner in runners.items():
-            runner.engine.reconfigure(config.strategies[name])
+            runner.engine.reconfigure(runner.strategy.reloaded(config.strategies[name]))
             runner.commit()
         execution.reconfigure(config.risk)
         self._metrics.reloaded.set(not deferred)

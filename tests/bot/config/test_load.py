@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.config.load import SHIPPED, load_config, parse_assignments, validated
+from bot.config.load import SHIPPED, load_config, parse_assignments, reloaded, validated
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from strategies.settings import merged
@@ -160,6 +160,29 @@ def test_the_shipped_config_is_valid_with_every_comment_switched_on(load):
     assert load(text).strategies["euro"].every == 43_200
     text += "broker: {kind: ccxt, exchange: bybit}\n"  # for `live`
     assert load(text.replace("\n    # ", "\n    ").replace("\n      # ", "\n      ")).strategies["euro"].hours
+
+
+BASKET = "strategies:\n  basket:\n    timeframe: 1h\n    symbols: [A, B]\n"
+
+
+@pytest.mark.parametrize(
+    ("new", "key"),
+    [
+        (str([f"S{number}" for number in range(40)]), "symbols"),
+        ("[A, B]\n    sizing: {volatility: 40%}", "sizing"),
+        ("[A, B]\n    sizing: off\n    risk: {per_trade: 1%}", "sizing"),
+    ],
+    ids=range(3),
+)
+def test_a_change_that_needs_a_restart_moves_no_default_limit_before_it(load, new, key):
+    running = load(BASKET)
+    config, deferred = reloaded(running, load(BASKET.replace("[A, B]", new)))
+    assert (config.model_dump(), deferred) == (running.model_dump(), [f"strategies.basket.{key}"])
+
+
+def test_a_reload_applies_a_stated_limit_and_a_removed_one_returns_to_the_portfolios_default(load):
+    plain, limited = load(BASKET), load(BASKET + "    risk: {max_exposure: 3}\n    gate: {paper_trades: 5}\n")
+    assert (reloaded(plain, limited), reloaded(limited, plain)) == ((limited, []), (plain, []))
 
 
 def test_assignments():

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ import pytest
 from bot.errors import UserError
 from bot.feeds.messages import Stream, cursor_payload, messages_of, parse_bar
 from bot.feeds.replay import Replay
+from bot.service.daemon import Daemon
 from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
 from strategies.settings import DAY, merged
@@ -95,6 +96,15 @@ def test_a_pinned_model_serves_a_basket_across_a_restart_and_a_new_symbol(rig, t
     rig.start(bars, history="history", **LEARNED).send_days(bars, day(360), day(420))
     query = f"SELECT symbol, model, count(*) FROM decisions WHERE time >= {day(360)} GROUP BY 1, 2"
     assert rig.journal.db.execute(query).fetchall() == [(symbol, model.name, 60) for symbol in "ABC"]
+
+
+def test_a_reload_keeps_the_limits_of_a_basket_whose_lots_are_in_its_instruments(rig, tmp_path):
+    (tmp_path / "terms.csv").write_text("symbol,lots\nA,1\nB,1\n")
+    before = rig.start("AB", timeframe="1h", instruments="terms.csv").engine.strategy
+    with patch("bot.logs.configure"):
+        assert Daemon(rig.config)._reload({"basket": rig.runner}, Mock()) == "Reloaded"
+    after = rig.engine.strategy
+    assert (after.risk, after.gate, after.risk.max_exposure) == (before.risk, before.gate, 2)
 
 
 def test_a_history_folder_and_then_fresh_bars_give_the_backtests_fills(rig, tmp_path):
