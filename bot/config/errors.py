@@ -8,18 +8,27 @@ from typing import get_args
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
+from strategies.settings import percent_text
+
 _PLAIN = {
     "missing": "is missing; add it",
     "model_type": "should be a section of `key: value` lines",
     "model_attributes_type": "should be a section of `key: value` lines",
     "dict_type": "should be a section of `key: value` lines",
-    "tuple_type": "should be a list, such as [16, 8]",
+    "tuple_type": "should be a list, in brackets and with commas between its items",
     "int_parsing": "should be a whole number, without commas or units",
     "float_parsing": "should be a number, with a dot for decimals",
+    "bool_parsing": "should be `true` or `false`",
     "string_type": "should be text",
     "path_type": "should be a path",
     "union_tag_not_found": "needs a `kind`",
 }
+_OF_SYMBOL = {
+    "missing": "is missing; add it, or for a portfolio `symbols: [A, B]`",
+    "string_type": "should be text; a list of several goes under `symbols`",
+}
+_OWN_TERMS = "holds for all symbols; a symbol's own terms go in instruments.csv"
+_BOUNDS = "gt", "ge", "lt", "le"
 _SECRETS = [
     (r"heartbeat.*url|^heartbeat", "heartbeat_url"),
     (r"^alerts?.*(url|apprise|telegram|mail|webhook|token)", "alert_urls"),
@@ -56,6 +65,8 @@ def explain(error: ErrorDetails, schema: type[BaseModel]) -> tuple[list[str | in
     for index, key in enumerate(location):
         chosen = isinstance(key, int) or (index == 1 and section == ("strategies",))
         if error["type"] == "extra_forbidden" and index == len(location) - 1:
+            if section[-1:] in (("costs",), ("instrument",)) and isinstance(error["input"], dict):
+                return keys, _OWN_TERMS
             return [*keys, key], _unknown(str(key), section, known)
         if not chosen:
             if (*section, key) not in known:
@@ -63,11 +74,20 @@ def explain(error: ErrorDetails, schema: type[BaseModel]) -> tuple[list[str | in
             section = (*section, str(key))
         keys.append(key)
 
+    if section in (("symbol",), ("strategies", "symbol")) and error["type"] in _OF_SYMBOL:
+        return keys, _OF_SYMBOL[error["type"]]
+    if section[-1:] == ("lots",) and isinstance(error["input"], dict):
+        return keys, _OWN_TERMS
+    if section[-1:] == ("enabled",) and error["type"] == "bool_parsing":
+        return keys[:-1], "should be `on`, `off`, or a section of `key: value` lines"
     if error["type"] == "too_short" and error["ctx"]["min_length"] == 1:
         return keys, "is empty; add at least one"
     if error["type"] == "union_tag_invalid":
         return keys, f"unknown kind; choose from {error['ctx']['expected_tags']}"
     message = re.sub(r"^(Value error,|Input|String|Tuple|Dictionary) ", "", error["msg"])
+    bound = next((value for name, value in error.get("ctx", {}).items() if name in _BOUNDS), None)
+    if bound is not None and str(error["input"]).endswith("%"):
+        return keys, f"{message.rpartition(' ')[0]} {percent_text(bound)}"
     return keys, _PLAIN.get(error["type"], message)
 
 

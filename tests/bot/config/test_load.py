@@ -166,6 +166,27 @@ BASKET = "strategies:\n  basket:\n    timeframe: 1h\n    symbols: [A, B]\n"
 
 
 @pytest.mark.parametrize(
+    ("lines", "ending"),
+    [
+        ("symbols: A, B", "basket.symbols: should be a list, in brackets and with commas between its items"),
+        ("symbols: []", "basket.symbol: is missing; add it, or for a portfolio `symbols: [A, B]`"),
+        ("symbol: [A, B]", "basket.symbol: should be text; a list of several goes under `symbols`"),
+        ("symbol: A, sizing: 10%", "basket.sizing: should be `on`, `off`, or a section of `key: value` lines"),
+        ("symbol: A, sizing: {long_only: 2}", "basket.sizing.long_only: should be `true` or `false`"),
+        ("symbol: A, sizing: {volatility: 300%}", "volatility: should be less than or equal to 200%"),
+        ("symbol: A, gate: {confidence: 50%}", "confidence: should be greater than or equal to 80%"),
+        ("symbols: [A, B], lots: {A: 1}", "a symbol's own terms go in instruments.csv"),
+        ("symbols: [A, B], costs: {A: {spread: 1}}", "a symbol's own terms go in instruments.csv"),
+    ],
+)
+def test_a_mistake_in_a_portfolio_gets_one_line_that_fits_it(load, lines, ending):
+    with pytest.raises(UserError) as error:
+        load("strategies: {basket: {timeframe: 1d, " + lines.replace(": A, B", ": 'A, B'") + "}}")
+    [line] = str(error.value).splitlines()
+    assert line.endswith(ending)
+
+
+@pytest.mark.parametrize(
     ("new", "key"),
     [
         (str([f"S{number}" for number in range(40)]), "symbols"),
