@@ -96,7 +96,7 @@ def _strategy(
         "volatility": volatility and round(volatility, 4),
         "target_volatility": strategy.sizer.volatility if strategy.sizer and (state.sizer or not state.bars) else None,
         "model": lineage.model,
-        "pinned": lineage.pinned,
+        "pinned": lineage.pinned and strategy.policy.learns,
         "relevance": round(state.relevance.overall, 3),
         "relevance_parts": {part: round(getattr(state.relevance, part), 3) for part in ("age", "drift", "results")},
         "trainings": journal.count_trainings(name),

@@ -13,7 +13,7 @@ from bot.text import listing, plain, printable, table
 Facts = Mapping[str, Any]
 _WIDTH, _GAP = 120, "  "
 _MOST_NOTES = 10
-_NOT_IN_DETAIL = "symbols", "reason", "positions"
+_NOT_IN_DETAIL = "symbols", "reason", "positions", "days_to_open"  # `not_proven` gives the days in words
 
 
 def status_text(report: Facts, in_detail: bool) -> str:

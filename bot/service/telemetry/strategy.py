@@ -77,7 +77,9 @@ class StrategyTelemetry:
             self._without_cluster = without
             if without:
                 self._log.error("the cluster is lost; training on this machine", cluster=cluster.address)
-        exact = {"score": made.score, **made.diagnostics, "seconds": seconds}
+        # A pooled model is not traded until the sizer has it, so it has no score.
+        score = {"score": made.score} if made.score or not self._engine.strategy.is_portfolio else {}
+        exact = {**score, **made.diagnostics, "seconds": seconds}
         figures = {key: float(f"{value:.4g}") for key, value in exact.items()}
         for name, value in made.diagnostics.items():
             self._metrics.diagnostics.labels(self._name, name).set(value)

@@ -10,6 +10,7 @@ from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
+from structlog.testing import capture_logs
 
 from bot.errors import UserError
 from bot.feeds.messages import Stream, cursor_payload, messages_of, parse_bar
@@ -96,6 +97,14 @@ def test_a_pinned_model_serves_a_basket_across_a_restart_and_a_new_symbol(rig, t
     rig.start(bars, history="history", **LEARNED).send_days(bars, day(360), day(420))
     query = f"SELECT symbol, model, count(*) FROM decisions WHERE time >= {day(360)} GROUP BY 1, 2"
     assert rig.journal.db.execute(query).fetchall() == [(symbol, model.name, 60) for symbol in "ABC"]
+
+
+def test_a_pooled_model_is_logged_without_a_score(rig, tmp_path):
+    write_folder(tmp_path / "history", {symbol: every_day(seed, 360) for seed, symbol in enumerate("AB")})
+    engine = rig.start("AB", history="history", **LEARNED).engine
+    with capture_logs() as logged:
+        rig.runner._telemetry.training(engine.state.lineage.last_training, engine.lifecycle.model, 345, 1)
+    assert logged[-1].keys() & {"score", "network_share"} == {"network_share"}
 
 
 def test_a_reload_keeps_the_limits_of_a_basket_whose_lots_are_in_its_instruments(rig, tmp_path):

@@ -45,6 +45,10 @@ def rows(text):
     return {line.split()[0]: line for line in text.split("\n\n")[-1].splitlines()[1:]}
 
 
+def test_fixed_rules_are_not_called_pinned(rig):
+    assert status(rig.config)["strategies"]["basket"]["pinned"] is False
+
+
 def test_the_json_is_of_the_whole_account_and_of_each_symbol(rig):
     facts, state = json.loads(json.dumps(status(rig.config)))["strategies"]["basket"], rig.engine.state
     symbols = facts["symbols"]
