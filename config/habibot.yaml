@@ -33,3 +33,9 @@ strategies:
       window: 10000               # bars to learn from
       every: 12h
       # device: auto              # or cpu, or cuda
+
+  # basket:                       # a portfolio: one account and one model for all its symbols
+  #   symbols: [BTCUSDT, ETHUSDT, SOLUSDT]
+  #   timeframe: 1d
+  #   history: bars/              # a file for each symbol, and their terms in instruments.csv
+  #   sizing: {volatility: 10%}   # yearly

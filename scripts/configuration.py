@@ -25,6 +25,7 @@ from strategies.trend.settings import TrendSettings
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 MARK = "<!-- The rest is written by `python -m scripts.configuration`. -->\n"
 _DEFAULT_IN_TEXT = "feed", "hidden", "features"  # their meanings give the default, which depends on other keys
+_REQUIRED = {"symbol": "required, or `symbols`"}
 TABLES: list[tuple[str, type[BaseModel]]] = [
     ("Top level", Config),
     ("`feed`, of the kind `mqtt`", MqttFeed),
@@ -71,7 +72,7 @@ def rows(section: type[BaseModel], prefix: str = "", defaults: BaseModel | None 
             continue
         if key in about or not nested:
             shown = (
-                "required"
+                _REQUIRED.get(key, "required")
                 if field.is_required() and not defaults
                 else default(field, None if key in _DEFAULT_IN_TEXT else value)
             )

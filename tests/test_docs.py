@@ -34,10 +34,11 @@ def test_every_key_feature_and_command_is_documented():
 
 
 def test_links_lead_somewhere():
-    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text)]
+    pages = PAGES | {"CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text()}
+    links = [(page, *link) for page, text in pages.items() for link in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text)]
     assert len(links) > 50
     for page, target, anchor in links:
-        path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+        path = ROOT / ("" if page in ("README.md", "CHANGELOG.md") else "docs") / (target or page)
         assert path.exists(), (page, target)
         titles = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

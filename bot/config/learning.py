@@ -40,9 +40,9 @@ class GateSettings(Switch):
     confidence: Annotated[Percent, Field(ge=0.8, le=0.999_999)] = 0.99
     """How sure [the gate](relevance.md#the-evidence-gate) must be that a result is not luck."""
     paper_trades: Annotated[int, Field(ge=0)] = 30
-    """Paper trades on fresh bars that real orders wait for. On daily bars or with `sizing`, time counts instead."""
+    """Paper trades on fresh bars that real orders wait for. On daily bars or with `sizing`, the default is 0."""
     paper_time: Duration | None = None
-    """The time in fresh bars that they wait for; 60 days where time counts instead, and else none."""
+    """The time in fresh bars that they wait for; by default 60 days where `paper_trades` defaults to 0, or none."""
 
     @property
     def odds(self) -> float:

@@ -42,6 +42,6 @@ class AlertSettings(Settings):
 
 class StorageSettings(Settings):
     bars: Annotated[int, Field(ge=0)] = 50_000
-    """How many bars and decisions a strategy keeps in all; never fewer than `training.window` for each symbol."""
+    """How many bars and decisions a strategy keeps in all, unless it [needs more](operating.md#state)."""
     models: Annotated[int, Field(ge=0)] = 20
     """How many of its latest models each strategy keeps, besides the serving one."""

@@ -27,11 +27,11 @@ class StrategySettings(MarketSettings):
     symbols: Annotated[tuple[Symbol, ...], Field(max_length=MAX_SYMBOLS)] = ()
     """In place of `symbol`, a list of symbols that share one account and one model: a [portfolio](portfolios.md)."""
     instruments: LocalPath | None = None
-    """A CSV file of each symbol's `instrument` and `costs` keys; by default a folder's own `instruments.csv`."""
+    """A file of [each symbol's own terms](data.md#instrumentscsv); by default a folder's own `instruments.csv`."""
     sizing: SizingSettings | None = None
     """Size positions [by risk](portfolios.md#sizing). It is the default for several symbols without `lots`."""
     policy: AnyPolicy = Field(default="mlp", validate_default=True)
-    """`mlp`, `habi`, `trend`, or the Python file of [your own](python.md)."""
+    """`mlp`, `habi`, `trend`, or the Python file of [your own](python.md#a-policy-of-your-own)."""
     training: TrainingSettings = Field(default_factory=TrainingSettings, validate_default=True)
     relevance: RelevanceSettings = Field(default_factory=RelevanceSettings)
     gate: GateSettings = Field(default_factory=GateSettings)

@@ -158,6 +158,7 @@ def test_a_damaged_config_loads_or_is_refused_in_words(load, start, length, nois
 def test_the_shipped_config_is_valid_with_every_comment_switched_on(load):
     text = (SHIPPED / "habibot.yaml").read_text()
     assert load(text).strategies["euro"].every == 43_200
+    assert load(text.replace("\n  # basket", "\n  basket").replace("\n  #   ", "\n    ")).strategies["basket"].sizer
     text += "broker: {kind: ccxt, exchange: bybit}\n"  # for `live`
     assert load(text.replace("\n    # ", "\n    ").replace("\n      # ", "\n      ")).strategies["euro"].hours
 
