@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from bot.config.strategy import FileSettings, StrategySettings
+from bot.config.file import FileSettings
+from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from bot.files.errors import option
 from bot.files.instruments import NO_ROW, InstrumentRow

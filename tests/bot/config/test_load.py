@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.config.load import SHIPPED, load_config, parse_assignments, validated
+from bot.config.load import SHIPPED, load_config, parse_assignments, reloaded, validated
 from bot.config.strategy import StrategySettings
 from bot.errors import UserError
 from strategies.settings import merged
@@ -158,8 +158,53 @@ def test_a_damaged_config_loads_or_is_refused_in_words(load, start, length, nois
 def test_the_shipped_config_is_valid_with_every_comment_switched_on(load):
     text = (SHIPPED / "habibot.yaml").read_text()
     assert load(text).strategies["euro"].every == 43_200
+    assert load(text.replace("\n  # basket", "\n  basket").replace("\n  #   ", "\n    ")).strategies["basket"].sizer
     text += "broker: {kind: ccxt, exchange: bybit}\n"  # for `live`
     assert load(text.replace("\n    # ", "\n    ").replace("\n      # ", "\n      ")).strategies["euro"].hours
+
+
+BASKET = "strategies:\n  basket:\n    timeframe: 1h\n    symbols: [A, B]\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "ending"),
+    [
+        ("symbols: A, B", "basket.symbols: should be a list, in brackets and with commas between its items"),
+        ("symbols: []", "basket.symbol: is missing; add it, or for a portfolio `symbols: [A, B]`"),
+        ("symbol: [A, B]", "basket.symbol: should be text; a list of several goes under `symbols`"),
+        ("symbol: A, sizing: 10%", "basket.sizing: should be `on`, `off`, or a section of `key: value` lines"),
+        ("symbol: A, sizing: {long_only: 2}", "basket.sizing.long_only: should be `true` or `false`"),
+        ("symbol: A, sizing: {volatility: 300%}", "volatility: should be less than or equal to 200%"),
+        ("symbol: A, gate: {confidence: 50%}", "confidence: should be greater than or equal to 80%"),
+        ("symbols: [A, B], lots: {A: 1}", "a symbol's own terms go in instruments.csv"),
+        ("symbols: [A, B], costs: {A: {spread: 1}}", "a symbol's own terms go in instruments.csv"),
+    ],
+)
+def test_a_mistake_in_a_portfolio_gets_one_line_that_fits_it(load, lines, ending):
+    with pytest.raises(UserError) as error:
+        load("strategies: {basket: {timeframe: 1d, " + lines.replace(": A, B", ": 'A, B'") + "}}")
+    [line] = str(error.value).splitlines()
+    assert line.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("new", "key"),
+    [
+        (str([f"S{number}" for number in range(40)]), "symbols"),
+        ("[A, B]\n    sizing: {volatility: 40%}", "sizing"),
+        ("[A, B]\n    sizing: off\n    risk: {per_trade: 1%}", "sizing"),
+    ],
+    ids=range(3),
+)
+def test_a_change_that_needs_a_restart_moves_no_default_limit_before_it(load, new, key):
+    running = load(BASKET)
+    config, deferred = reloaded(running, load(BASKET.replace("[A, B]", new)))
+    assert (config.model_dump(), deferred) == (running.model_dump(), [f"strategies.basket.{key}"])
+
+
+def test_a_reload_applies_a_stated_limit_and_a_removed_one_returns_to_the_portfolios_default(load):
+    plain, limited = load(BASKET), load(BASKET + "    risk: {max_exposure: 3}\n    gate: {paper_trades: 5}\n")
+    assert (reloaded(plain, limited), reloaded(limited, plain)) == ((limited, []), (plain, []))
 
 
 def test_assignments():

@@ -6,14 +6,16 @@ import shutil
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
+from structlog.testing import capture_logs
 
 from bot.errors import UserError
 from bot.feeds.messages import Stream, cursor_payload, messages_of, parse_bar
 from bot.feeds.replay import Replay
+from bot.service.daemon import Daemon
 from bot.service.pruning import prune_bars
 from strategies.market.bars import iso, with_columns
 from strategies.settings import DAY, merged
@@ -95,6 +97,23 @@ def test_a_pinned_model_serves_a_basket_across_a_restart_and_a_new_symbol(rig, t
     rig.start(bars, history="history", **LEARNED).send_days(bars, day(360), day(420))
     query = f"SELECT symbol, model, count(*) FROM decisions WHERE time >= {day(360)} GROUP BY 1, 2"
     assert rig.journal.db.execute(query).fetchall() == [(symbol, model.name, 60) for symbol in "ABC"]
+
+
+def test_a_pooled_model_is_logged_without_a_score(rig, tmp_path):
+    write_folder(tmp_path / "history", {symbol: every_day(seed, 360) for seed, symbol in enumerate("AB")})
+    engine = rig.start("AB", history="history", **LEARNED).engine
+    with capture_logs() as logged:
+        rig.runner._telemetry.training(engine.state.lineage.last_training, engine.lifecycle.model, 345, 1)
+    assert logged[-1].keys() & {"score", "network_share"} == {"network_share"}
+
+
+def test_a_reload_keeps_the_limits_of_a_basket_whose_lots_are_in_its_instruments(rig, tmp_path):
+    (tmp_path / "terms.csv").write_text("symbol,lots\nA,1\nB,1\n")
+    before = rig.start("AB", timeframe="1h", instruments="terms.csv").engine.strategy
+    with patch("bot.logs.configure"):
+        assert Daemon(rig.config)._reload({"basket": rig.runner}, Mock()) == "Reloaded"
+    after = rig.engine.strategy
+    assert (after.risk, after.gate, after.risk.max_exposure) == (before.risk, before.gate, 2)
 
 
 def test_a_history_folder_and_then_fresh_bars_give_the_backtests_fills(rig, tmp_path):
@@ -274,6 +293,21 @@ def test_pruning_spares_the_last_bars_of_a_silent_symbol_so_that_it_can_be_resiz
     assert rig.start(bars, lots=4, **keys).position("C") == 0
 
 
+def test_a_pruned_basket_trains_as_its_backtest_and_a_new_walk_fills_in_each_symbols_history(rig, tmp_path):
+    policy = {"kind": "mlp", "features": ["candle"], "fit": {"steps": 20, "members": 1, "cautious": False}}
+    keys = merged(KEYS, {"policy": policy, "training": {"window": 210, "every": "100d"}})
+    bars = {"A": every_day(0, 1300), "B": every_day(1, 1300), "C": every_day(2, 220)}
+    whole = write_folder(tmp_path / "bars", bars)
+    write_folder(tmp_path / "history", until(bars, 1150))
+    rig.start(bars, history="history", **keys)
+    asyncio.run(prune_bars(rig.runner, rig.runner._services, kept=0))
+    assert rig.journal.count_bars("basket", 0, day(240)).keys() == {"C"}
+    rig.start(bars, history="history", **keys).send_days(bars, day(1150), day(1300))
+    assert rig.fills == fills_of(backtest_of(whole, keys))
+    keys = merged(keys, {"costs": {"commission": "0.03%"}})
+    assert rig.start(bars, history="history", **keys).fills == fills_of(backtest_of(whole, keys))
+
+
 OTHERS = {"A": COINS["A"], "C": COINS["C"]}
 
 
@@ -329,29 +363,58 @@ def test_a_file_of_the_history_that_ends_long_before_the_others_is_closed_as_in_
     assert rig.engine.state.symbols["B"].ended
 
 
-def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
-    bars = OTHERS | {"B": COINS["B"][:170]}
+def play(rig, bars, most=None):
+    """Replays to the rig, and says whether that has ended. After `most` messages it is interrupted."""
+    replay, messages = Replay(bars, DAY), []
 
-    def report(replay, symbol):
-        topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
-        replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
-
-    async def play(replay):
-        async def publish(topic, payload, qos=0):
+    async def publish(topic, payload, qos=0):
+        messages.append(payload)
+        if most is None or len(messages) <= most:
             rig.try_to_send(topic.split("/")[2], parse_bar(payload.encode()))
 
+    async def run():
         task = asyncio.create_task(replay._publish(SimpleNamespace(publish=publish)))
         for _ in range(50):
             rig.decide()
             for symbol in bars:
-                report(replay, symbol)
+                topic = SimpleNamespace(value=Stream(symbol, DAY).topic("cursor"))
+                replay._on_cursor(SimpleNamespace(topic=topic, payload=cursor_payload(rig.feed.cursor(symbol))))
             await asyncio.sleep(0)
-        assert task.done()
+        return task.done() and task.result() is None
 
+    return asyncio.run(run())
+
+
+def test_a_second_replay_closes_a_symbol_that_turns_out_to_have_ended_with_the_first(rig, tmp_path):
+    bars = OTHERS | {"B": COINS["B"][:170]}
     rig.start(bars)
-    for part in (until(bars, 170), bars):
-        asyncio.run(play(Replay(part, DAY)))
+    assert (play(rig, until(bars, 170)), play(rig, bars)) == (True, True)
     assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", bars), KEYS))
+
+
+def test_an_interrupted_replay_ends_on_files_that_stop_where_it_did(rig):
+    assert not play(rig.start(COINS), COINS, most=3 * 150 + 1)
+    assert play(rig, until(COINS, 150) | {"A": COINS["A"][:151]})
+    assert rig.engine.state.last_bar == day(150)
+
+
+def test_an_interrupted_replay_refuses_a_file_that_lacks_the_bars_that_the_daemon_was_promised(rig, tmp_path):
+    assert not play(rig.start(COINS), COINS, most=3 * 150)
+    with pytest.raises(UserError, match=f"bars of B up to {iso(day(149))}"):
+        play(rig, COINS | {"B": COINS["B"][:100]})
+    assert play(rig, until(COINS, 100))  # nothing is left to wait for
+    assert play(rig, COINS)
+    assert rig.fills == fills_of(backtest_of(write_folder(tmp_path / "bars", COINS), KEYS))
+
+
+@pytest.mark.parametrize("symbols", ["A", "ABC"])
+@pytest.mark.parametrize("days", [150, 200])
+def test_a_replay_passes_over_a_bar_that_is_too_soon_after_the_daemons_last(rig, symbols, days):
+    bars = {symbol: COINS[symbol].copy() for symbol in symbols}
+    assert play(rig.start(bars), until(bars, days))
+    for own in bars.values():
+        own["time"] += 7200  # as with another --timezone
+    assert (play(rig, bars), rig.engine.state.bars) == (True, 200)
 
 
 def test_a_new_walk_that_ends_before_any_symbol_has_its_lookback_leaves_flat_targets(running):
