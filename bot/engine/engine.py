@@ -164,10 +164,11 @@ class Engine:
 
     def pin(self, model: Model) -> None:
         """Make this model serve until `unpin`. The evidence starts again, unless it is serving already."""
-        if model.name != self.state.lineage.model:
+        is_other = model.name != self.state.lineage.model
+        self.lifecycle.pin(model)
+        if is_other:
             self.state.paper = PaperResults()
             self._restart_evidence()
-        self.lifecycle.pin(model)
 
     def unpin(self) -> None:
         self.lifecycle.restart_training()
@@ -271,4 +272,4 @@ class Engine:
 
     def _restart_evidence(self) -> None:
         restart_gate(record := self.state.gate.record()[0])
-        self.state.gate, self.state.relevance = Gate.of(record), Relevance()
+        self.state.gate, self.state.relevance = Gate.of(record), Relevance.anew(self.lifecycle.model is not None)

@@ -107,7 +107,7 @@ class ModelLifecycle:
         lineage = self._lineage
         if lineage.pinned or self.model is None:
             lineage.pinned, lineage.last_trained = False, None
-            self._state.relevance = Relevance()
+            self._state.relevance = Relevance.anew(self.model is not None)
             self._serve(self.model)
         lineage.pending = lineage.grid_time = None
         self.train_now("schedule")

@@ -78,6 +78,11 @@ class Relevance(Stored):
     results_cusum: float = 0
     cusum_bars: int = 0  # since the CUSUM was last at 0
 
+    @classmethod
+    def anew(cls, has_model: bool) -> "Relevance":
+        """Return it as it stands before any bar has spoken against the model."""
+        return cls(age=has_model, drift=has_model, results=has_model)
+
     @property
     def overall(self) -> float:
         return min(self.age, self.drift, self.results)

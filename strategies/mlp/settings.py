@@ -90,7 +90,7 @@ class MlpSettings(LearnerSettings):
     threshold: Annotated[float, Field(ge=0, lt=1)] | None
     """The forecast direction, or a search's output, must pass it; by default none, or for a search 0.5."""
     stop_atr: PositiveFloat | None = 10
-    """The stop's distance in ATR(100), which is taken as at least the spread; `null` for none."""
+    """The stop's distance in ATR(100), or with `sizing` ATR(50), taken as at least the spread; `null` for none."""
     fit: FitSettings = Field(default_factory=FitSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
 

@@ -109,6 +109,9 @@ def test_pinning_another_model_starts_the_gate_again_and_a_frozen_one_ends_with_
     engine.pin(engine.lifecycle.model)
     assert engine.state.gate.open
     engine.pin(first)
-    assert not engine.state.gate.open
+    assert (engine.state.gate.open, engine.state.relevance.overall) == (False, 1)
+    engine.unpin()
+    assert engine.state.relevance.overall == 1  # the model serves on, and no bar has spoken against it
+    engine.pin(first)
     driver.engine = Engine(engine.strategy, driver.models[list(driver.models)[-1]], engine.state, driver.bars[-200:])
     assert driver.restart().engine.lifecycle.wanted
