@@ -217,7 +217,7 @@ class ForecastSettings(PolicySettings):
     """The settings of a policy that learns from all symbols together and gives forecasts, which are then sized."""
 
     stop_atr: PositiveFloat | None = 10
-    """The stop's distance in ATR(100), or `null`. With `sizing` it is in ATR(50), [and real only](going-live.md#stops)."""
+    """The stop's distance in ATR(100), or `null`. With `sizing`: ATR(50), [and real only](going-live.md#stops)."""
 
     @property
     def gives_forecasts(self) -> bool:

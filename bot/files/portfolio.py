@@ -24,7 +24,7 @@ from strategies.settings import duration_text
 Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str]], BarFile]
 Read = TypeVar("Read")
 _MOST_ERRORS = 5
-_MOST_THREADS = 3  # a third of a small file's time is Python's, so more would only queue and take memory
+_MOST_THREADS = 3  # much of a file's time is Python's, so more would only queue and take memory
 
 
 def read_portfolio(

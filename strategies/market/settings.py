@@ -15,7 +15,7 @@ Symbol = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 
 class AccountSettings(Settings):
     currency: Currency | None = None
-    """Of the virtual account. One symbol's is USD if either side of the pair is, or else its quote currency."""
+    """Of the virtual account. By default the one that its symbols [earn in](data.md#currencies), or USD."""
     capital: PositiveFloat | None = None
     """It is notional, and constant. By default 10,000, or [about as much](costs.md#the-instrument) in yen or coins."""
 
