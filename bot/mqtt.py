@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 
 import aiomqtt
@@ -113,6 +113,14 @@ async def subscribe(client: aiomqtt.Client, topics: list[str]) -> None:
     for topic, answer in zip(topics, await client.subscribe([(topic, 1) for topic in topics]), strict=True):
         if getattr(answer, "is_failure", False):
             raise aiomqtt.MqttError(f"the broker refuses a subscription to {topic}; check its access list")
+
+
+async def publish_all(client: aiomqtt.Client, messages: Sequence[tuple[str, str]], retain: bool = False) -> None:
+    """Publish topics and payloads in order, at QoS 0. Only the last is waited for: each wait costs more than a send."""
+    for topic, payload in messages[:-1]:
+        client._client.publish(topic, payload, retain=retain)
+    for topic, payload in messages[-1:]:
+        await client.publish(topic, payload, retain=retain)
 
 
 async def _while_connected(client: aiomqtt.Client, work: Callable[[aiomqtt.Client], Awaitable[Result]]) -> Result:

@@ -1,7 +1,8 @@
 """Publishes bars no faster than the daemon decides on them, and again from its cursors when some were lost."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import aiomqtt
@@ -12,7 +13,7 @@ from bot.config.schema import MqttFeed
 from bot.errors import UserError
 from bot.feeds.messages import Stream, bar_payload, messages_of, parse_cursor
 from bot.logs import Throttle
-from bot.mqtt import MqttConnection
+from bot.mqtt import MqttConnection, publish_all
 from bot.text import listing
 from kernels.arrays import Integers
 from strategies.market.bars import Bars, iso, longest_closure, min_gap
@@ -21,6 +22,8 @@ from strategies.portfolio.panel import Panel
 log = structlog.get_logger()
 
 _AHEAD = 500  # bars beyond the cursors; Mosquitto silently drops what it would have to queue past 1,000
+_STEPS_AHEAD, _MOST_AHEAD = 16, 10_000  # of a basket, for as long as nothing is lost: the sockets hold thousands more
+_TOGETHER = 64  # bars
 _PATIENCE = 1.0  # seconds without a receipt, after which a bar counts as lost
 
 
@@ -66,7 +69,8 @@ class Replay:
             self._moved.set()
 
     async def _publish(self, client: aiomqtt.Client) -> None:
-        sent, ahead, has_begun = np.zeros_like(self._counts), _AHEAD, False
+        sent, has_begun = np.zeros_like(self._counts), False
+        ahead = most = max(_AHEAD, min(_STEPS_AHEAD * len(sent), _MOST_AHEAD))
         while True:
             self._moved.clear()
             if not has_begun and (has_begun := bool((self._received >= 0).all())):
@@ -79,12 +83,13 @@ class Replay:
             try:
                 async with asyncio.timeout(_PATIENCE):
                     await self._moved.wait()
-                ahead = _AHEAD
+                ahead = most
             except TimeoutError:
                 if len(waiting := np.flatnonzero(sent > self._received)) and self._throttle.allows("silent"):
                     log.warning(
                         "waiting for `habibot run` to take bars", topic=listing([self._topics[at] for at in waiting], 3)
                     )
+                most = max(_AHEAD, most // 2) if len(waiting) else most
                 sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
 
     async def _repeat_ends(self, client: aiomqtt.Client) -> None:
@@ -108,20 +113,25 @@ class Replay:
                 await client.publish(self._topics[place], self._payload(place, int(self._counts[place]) - 1), qos=1)
 
     async def _send_some(self, client: aiomqtt.Client, sent: Integers, count: int) -> None:
-        """Send up to `count` of the next bars, and note them in `sent`."""
+        """Send up to `count` of the next bars. QoS 0 is enough: `previous` shows the daemon any hole."""
+        messages = islice(self._next_messages(sent), max(count, 0))
+        while some := list(islice(messages, 1 if self._rate else _TOGETHER)):
+            await publish_all(client, some)
+            if self._rate:
+                await asyncio.sleep(1 / self._rate)
+
+    def _next_messages(self, sent: Integers) -> Iterator[tuple[str, str]]:
+        """Yield the topics and payloads of the bars that may go out next, and note them in `sent`."""
         unsent = (self._firsts + sent)[sent < self._counts]
         if not len(unsent) or (self._received < 0).any():
             return
         for turn in range(self._turns[unsent].min(), len(self._order)):
             place = int(self._firsts.searchsorted(self._order[turn], "right")) - 1
             if (index := int(self._order[turn] - self._firsts[place])) == sent[place]:
-                if count <= 0 or index >= self._decided[place] + _AHEAD:
+                if index >= self._decided[place] + _AHEAD:
                     return
-                # QoS 0 is enough: `previous` shows the daemon any hole, and its cursor shows us.
-                await client.publish(self._topics[place], self._payload(place, index))
-                sent[place], count = index + 1, count - 1
-                if self._rate:
-                    await asyncio.sleep(1 / self._rate)
+                sent[place] = index + 1
+                yield self._topics[place], self._payload(place, index)
 
     def _payload(self, place: int, index: int) -> str:
         panel, times = self._panel, self._times[place]

@@ -22,13 +22,14 @@ from bot.feeds.messages import (
 )
 from bot.feeds.polling import Polling, Subscriber
 from bot.logs import Throttle
-from bot.mqtt import MqttConnection
+from bot.mqtt import MqttConnection, publish_all
 from bot.service.runner import StrategyRunner
 from bot.service.telemetry.metrics import Metrics
 from bot.venues.venue import Venue
 from strategies.market.bars import Bars
 
 log = structlog.get_logger()
+_CURSORS_TOGETHER = 32  # more would hold up a bar that comes meanwhile
 
 
 class FeedRouter:
@@ -115,21 +116,23 @@ class FeedRouter:
         self._wake.set()
 
     async def _publish_cursors(self, client: aiomqtt.Client) -> None:
-        """Publish each stream's cursor as it moves. It is that of the stream's slowest strategy."""
+        """Publish each stream's cursor as it moves."""
         self._moved, self._published = set(self._runners), {}
         while True:
             while self._moved:
-                stream = self._moved.pop()
-                working = [runner for runner in self._runners[stream] if not runner.row.failure]
-                times = zip(
-                    *(runner.feed.cursor(stream.symbol) for runner in working or self._runners[stream]), strict=True
-                )
-                cursor = Cursor(*(None if None in each else min(each) for each in times))
-                if self._published.get(stream) != cursor:
-                    self._published[stream] = cursor
-                    await client.publish(stream.topic("cursor"), cursor_payload(cursor), retain=True)
+                streams = [self._moved.pop() for _ in range(min(len(self._moved), _CURSORS_TOGETHER))]
+                news = {each: cursor for each in streams if (cursor := self._cursor(each)) != self._published.get(each)}
+                self._published |= news
+                messages = [(stream.topic("cursor"), cursor_payload(cursor)) for stream, cursor in news.items()]
+                await publish_all(client, messages, retain=True)
             self._wake.clear()
             await self._wake.wait()
+
+    def _cursor(self, stream: Stream) -> Cursor:
+        """Return the cursor of the stream's slowest strategy. A failed one counts only if all have failed."""
+        runners = [runner for runner in self._runners[stream] if not runner.row.failure] or self._runners[stream]
+        times = zip(*(runner.feed.cursor(stream.symbol) for runner in runners), strict=True)
+        return Cursor(*(None if None in each else min(each) for each in times))
 
     def _count(self, stream: Stream, runner: StrategyRunner, skip: SkippedMessageError) -> None:
         runner.feed.intakes[stream.symbol].admission.on_skip(skip)

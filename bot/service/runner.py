@@ -29,7 +29,7 @@ from strategies.portfolio.panel import Panel
 from strategies.registry import is_plugin
 
 _FEW = 20
-_GATHER = 0.005  # seconds for old bars to pile up into one block
+_GATHER, _MOST_WAITS, _GATHERED_STEPS = 0.005, 50, 8  # seconds of one wait for more old bars, and what ends the waits
 
 
 class StrategyRunner:
@@ -98,8 +98,8 @@ class StrategyRunner:
                 await asyncio.sleep(0)
             else:
                 await self._wake.wait()
-                if self.feed.backlog.arrived and not self.feed.received_fresh:
-                    await self._clock.sleep(_GATHER)
+                if self.feed.backlog.arrived:
+                    await self._gather()
 
     async def train(self) -> None:
         """Run each training that the engine wants, for ever."""
@@ -122,6 +122,18 @@ class StrategyRunner:
             self._save()
         self._on_commit()
         self._wake.set()
+
+    async def _gather(self) -> None:
+        """Let old bars pile up while they keep coming. A block of several steps costs little more than one step."""
+        feed, enough = self.feed, _GATHERED_STEPS * self.strategy.timeframe
+        for _ in range(_MOST_WAITS):
+            if feed.received_fresh:
+                return
+            before = feed.received_at
+            await self._clock.sleep(_GATHER)
+            if feed.received_at == before or feed.sealer.sealed - feed.backlog.taken >= enough:
+                return
+            feed.store()
 
     @contextmanager
     def _failing_alone(self) -> Iterator[None]:

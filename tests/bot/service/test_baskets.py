@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
-from unittest.mock import Mock, patch
+from unittest.mock import AsyncMock, Mock, patch
 
 import numpy as np
 import pytest
@@ -367,13 +367,14 @@ def play(rig, bars, most=None):
     """Replays to the rig, and says whether that has ended. After `most` messages it is interrupted."""
     replay, messages = Replay(bars, DAY), []
 
-    async def publish(topic, payload, qos=0):
+    def send(topic, payload, **_):
         messages.append(payload)
         if most is None or len(messages) <= most:
             rig.try_to_send(topic.split("/")[2], parse_bar(payload.encode()))
 
     async def run():
-        task = asyncio.create_task(replay._publish(SimpleNamespace(publish=publish)))
+        client = SimpleNamespace(publish=AsyncMock(side_effect=send), _client=SimpleNamespace(publish=send))
+        task = asyncio.create_task(replay._publish(client))
         for _ in range(50):
             rig.decide()
             for symbol in bars:
