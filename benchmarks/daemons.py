@@ -1,11 +1,13 @@
-"""A real daemon on a real Mosquitto, for the suites that measure the service."""
+"""The servers that suites measure: a real daemon on a real Mosquitto, and a Dask cluster."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from tests.servers import Daemon, Mosquitto
 
@@ -24,6 +26,18 @@ def service() -> Iterator[tuple[Daemon, Mosquitto, Path]]:
         finally:
             daemon.close()
             broker.stop()
+
+
+@contextmanager
+def dask_cluster(workers: int) -> Iterator[str]:
+    """Yield the address of workers of one core each."""
+    from distributed import LocalCluster
+
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    with patch.dict(os.environ):  # Dask sets limits on threads and memory there, which would slow all that follows
+        cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **private)
+    with cluster:
+        yield cluster.scheduler_address
 
 
 def cpu_seconds(process: int) -> float:

@@ -1,7 +1,6 @@
 """Every command and the API as whole processes, on a small and a large portfolio that nothing was tuned to."""
 
 import json
-import logging
 import subprocess
 import sys
 import time
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.baskets import TERMS, generate, write_folder
-from benchmarks.daemons import mebibytes, service
+from benchmarks.daemons import dask_cluster, mebibytes, service
 from benchmarks.interfaces import time_command
 from kernels.device import Device
 from tests.servers import Daemon
@@ -25,8 +24,6 @@ result.equity, result.positions, result.fills, result.trades
 
 
 def _research(folder: Path, bars: Path, device: Device) -> None:
-    from distributed import LocalCluster
-
     timed, given = partial(time_command, folder), (bars, *_KEYS, "--device", device.name)
     timed("trend: backtest", "-m", "bot", "backtest", *given, "--policy", "trend")
     outputs = "--report", folder / "report", "--fills", folder / "out.csv"
@@ -38,9 +35,8 @@ def _research(folder: Path, bars: Path, device: Device) -> None:
         timed(f"{policy}: backtest", "-m", "bot", "backtest", *given, "--policy", policy)
     sweep = "-m", "bot", "sweep", *given, "--grid", "training.seed=1,2", "--results", folder / "out", "--json"
     table = timed("mlp: sweep of 2", *sweep)
-    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **private) as cluster:
-        if timed("mlp: sweep of 2, on Dask", *sweep, "--cluster", cluster.scheduler_address) != table:
+    with dask_cluster(2) as address:
+        if timed("mlp: sweep of 2, on Dask", *sweep, "--cluster", address) != table:
             raise SystemExit("the sweep's table differs on Dask")
 
 

@@ -1,11 +1,11 @@
 """`habibot sweep` of 16 settings with one worker and with two, each of one core: the whole process."""
 
 import json
-import logging
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.daemons import dask_cluster
 from benchmarks.measure import bars_file, five_minute_bars, python
 from kernels.device import Device
 
@@ -13,8 +13,6 @@ _GRID = "--grid", "training.seed=1,2,3,4,5,6,7,8", "--grid", "policy.bars=2,3"
 
 
 def run(_: Device, file: Path | None) -> None:
-    from distributed import LocalCluster
-
     with TemporaryDirectory() as folder:
         bars = (
             (file, "--timezone", "broker")
@@ -32,9 +30,8 @@ def run(_: Device, file: Path | None) -> None:
             return done.seconds
 
         def on_dask(workers: int) -> float:
-            private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
-            with LocalCluster(n_workers=workers, threads_per_worker=1, **private) as cluster:
-                return sweep("--cluster", cluster.scheduler_address)
+            with dask_cluster(workers) as address:
+                return sweep("--cluster", address)
 
         for label, seconds in (("local cores", lambda jobs: sweep("--jobs", jobs)), ("Dask", on_dask)):
             one, two = seconds(1), seconds(2)
