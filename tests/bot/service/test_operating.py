@@ -8,7 +8,6 @@ import subprocess
 import time
 import urllib.error
 from contextlib import ExitStack
-from functools import partial
 
 import structlog
 
@@ -110,9 +109,8 @@ def test_reload_retrain_and_watch(broker, daemon_for, tmp_path):
     daemon.stop(signal.SIGKILL)
     daemon.start().tell("replay", write_bars(tmp_path / "bars.csv", bars))
     assert json.loads(daemon.tell("models", "--json").stdout)[-1]["reason"] == "operator"
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
     words = command("status", "--watch", "--json", "-c", daemon.config)
-    with subprocess.Popen(words, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as watch:
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as watch:
         assert json.loads(watch.stdout.readline())["running"]
         daemon.stop()
         assert any(not json.loads(watch.stdout.readline())["running"] for _ in range(60))
