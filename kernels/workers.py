@@ -48,6 +48,8 @@ class Worker:
 
     def close(self) -> None:
         """Kill the process, whatever it is doing. Jobs submitted so far fail, and a later one starts a new process."""
+        if sys.is_finalizing():  # starting a thread would now hang; the process ends by itself when its pipe closes
+            return
         with self._one_change:
             self._times_closed += 1
             if process := self._process:

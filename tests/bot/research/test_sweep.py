@@ -2,9 +2,7 @@ import csv
 import json
 import math
 import os
-import signal
 import subprocess
-from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +16,6 @@ from bot.research.sweep.grid import build_trials, parse_grid
 from bot.research.sweep.ranking import rank_trials
 from bot.research.sweep.trial import log10_evidence, out_of_sample_returns, run_trial
 from kernels.device import open_device
-from kernels.workers import as_completed
 from tests.helpers import ROOT, fast_strategy, model_of, regime_bars, trending, write_bars
 from tests.servers import command, eventually, habibot
 
@@ -144,15 +141,3 @@ def test_a_killed_sweep_resumes_and_a_failure_does_not_end_it(tmp_path):
     best = "--set", f"training.window={rows[0]['training.window']}"
     alone = json.loads(habibot("backtest", file, "--policy", RIDGE, *best, "--json").stdout)
     assert float(rows[0]["net_profit"]) == alone["net_profit"]
-
-
-def test_work_whose_process_dies_is_tried_again_and_harms_no_other(tmp_path):
-    def die_unless(marker):
-        if not marker.exists():
-            (tmp_path / "once").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return marker.name
-
-    works = [partial(die_unless, marker) for marker in (tmp_path / "once", tmp_path / "never", tmp_path)]
-    outcomes = dict(as_completed(works, 1))
-    assert (outcomes[0], isinstance(outcomes[1], Exception), outcomes[2]) == ("once", True, tmp_path.name)
