@@ -1,9 +1,10 @@
 """Defines the top level of a config. docs/configuration.md is written from the fields' docstrings."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from bot.config.brokers import BrokerSettings
 from bot.config.connections import MqttSettings
@@ -29,6 +30,16 @@ def _with_kind(feed: object) -> object:
 
 
 Feed = Annotated[MqttFeed | BrokerFeed, Field(discriminator="kind"), BeforeValidator(_with_kind)]
+
+
+def _without_a_list_as_a_name(strategy: StrategySettings) -> StrategySettings:
+    """Refuse `symbol: A, B`, which YAML reads as one name. A name such as `Tesla, Inc.` passes."""
+    if not strategy.symbols and re.fullmatch(r"[\w/:=^-]+(\s*[,;]\s*[A-Z][A-Z\d/:=_-]*)+,?", strategy.symbol):
+        raise ValueError("its `symbol` seems to be several; list them as `symbols: [A, B]`")
+    return strategy
+
+
+_Strategy = Annotated[StrategySettings, AfterValidator(_without_a_list_as_a_name)]
 
 
 class StateDirConfig(Settings):
@@ -59,7 +70,7 @@ class Config(BrokerConfig):
     log: LogSettings = Field(default_factory=LogSettings)
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     storage: StorageSettings = Field(default_factory=StorageSettings)
-    strategies: Annotated[dict[Name, StrategySettings], Field(min_length=1, max_length=2000)]
+    strategies: Annotated[dict[Name, _Strategy], Field(min_length=1, max_length=2000)]
     """Each strategy, by a name of your choice."""
 
     @model_validator(mode="before")

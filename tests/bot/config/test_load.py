@@ -30,6 +30,10 @@ def load(tmp_path):
     return load
 
 
+def test_a_symbol_may_have_a_comma_in_its_name(load):
+    assert load(SMALLEST.replace("EURUSD", "Tesla, Inc.")).strategies["euro"].symbol == "Tesla, Inc."
+
+
 def test_paths_are_relative_to_the_file(load, tmp_path):
     config = load(SMALLEST + "    history: bars/a.csv\n")
     assert (config.state_dir, config.strategies["euro"].history) == (tmp_path / "state", tmp_path / "bars/a.csv")
@@ -172,6 +176,8 @@ BASKET = "strategies:\n  basket:\n    timeframe: 1h\n    symbols: [A, B]\n"
         ("symbols: A, B", "basket.symbols: should be a list, in brackets and with commas between its items"),
         ("symbols: []", "basket.symbol: is missing; add it, or for a portfolio `symbols: [A, B]`"),
         ("symbol: [A, B]", "basket.symbol: should be text; a list of several goes under `symbols`"),
+        ("symbol: 'EURUSD, GBPUSD'", "basket: its `symbol` seems to be several; list them as `symbols: [A, B]`"),
+        ("symbol: 'BTC/USDT,ETH/USDT,'", "list them as `symbols: [A, B]`"),
         ("symbol: A, sizing: 10%", "basket.sizing: should be `on`, `off`, or a section of `key: value` lines"),
         ("symbol: A, sizing: {long_only: 2}", "basket.sizing.long_only: should be `true` or `false`"),
         ("symbol: A, sizing: {volatility: 300%}", "volatility: should be less than or equal to 200%"),
