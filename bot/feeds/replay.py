@@ -25,6 +25,7 @@ _AHEAD = 500  # bars beyond the cursors; Mosquitto silently drops what it would 
 _STEPS_AHEAD, _MOST_AHEAD = 16, 10_000  # of a basket, for as long as nothing is lost: the sockets hold thousands more
 _TOGETHER = 64  # bars
 _PATIENCE = 1.0  # seconds without a receipt, after which a bar counts as lost
+_LONG_WAIT = 60  # such waits in a row, after which the user is told
 
 
 class Replay:
@@ -69,7 +70,7 @@ class Replay:
             self._moved.set()
 
     async def _publish(self, client: aiomqtt.Client) -> None:
-        sent, has_begun = np.zeros_like(self._counts), False
+        sent, has_begun, waits = np.zeros_like(self._counts), False, 0
         ahead = most = max(_AHEAD, min(_STEPS_AHEAD * len(sent), _MOST_AHEAD))
         while True:
             self._moved.clear()
@@ -83,14 +84,19 @@ class Replay:
             try:
                 async with asyncio.timeout(_PATIENCE):
                     await self._moved.wait()
-                ahead = most
+                ahead, waits = most, 0
             except TimeoutError:
-                if len(waiting := np.flatnonzero(sent > self._received)) and self._throttle.allows("silent"):
-                    log.warning(
-                        "waiting for `habibot run` to take bars", topic=listing([self._topics[at] for at in waiting], 3)
-                    )
+                waiting, waits = np.flatnonzero(sent > self._received), waits + 1
+                self._explain_wait(waiting, waits)
                 most = max(_AHEAD, most // 2) if len(waiting) else most
                 sent, ahead = self._received.clip(0), 1  # knock with one bar until the daemon answers
+
+    def _explain_wait(self, waiting: Integers, waits: int) -> None:
+        if len(waiting) and self._throttle.allows("silent"):
+            topics = listing([self._topics[place] for place in waiting], 3)
+            log.warning("waiting for `habibot run` to take bars", topic=topics)
+        elif not len(waiting) and waits >= _LONG_WAIT and self._throttle.allows("undecided"):
+            log.warning("waiting for decisions; `habibot status` says whether the strategy is training or has failed")
 
     async def _repeat_ends(self, client: aiomqtt.Client) -> None:
         """Send again the last bars that came in an earlier replay, which may have promised more, or not known the end.
