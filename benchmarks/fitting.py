@@ -12,8 +12,8 @@ from benchmarks.peers.fitting import Data, by_jax, by_torch
 from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
-from kernels.nn.cpu_regression import regression_on
 from kernels.nn.encoding import encode
+from kernels.nn.fitting import fit_networks
 from kernels.nn.regression import ROUND, Samples
 from kernels.weights import MlpLayout
 from strategies.mlp.fit import regression_setup
@@ -60,9 +60,9 @@ def compare(device: Device, case: Case) -> None:
     windows, layout = case.windows[device.name == "cuda"], MlpLayout((2 * case.width, *case.hidden, 2))
     samples, members = samples_of(windows, case.rows, case.width), windows * _MEMBERS
     keys = {"batch": case.batch, "steps": case.steps, "patience": case.steps}
-    setup = regression_setup(MlpSettings.model_validate({"fit": keys}), 1)._replace(layouts=(layout,))
-    seconds, [ours] = timed(lambda: regression_on(device, samples, setup).fit(), 5)
-    [early] = regression_on(device, samples, setup._replace(steps=ROUND)).fit()
+    setup = regression_setup(MlpSettings.model_validate({"fit": keys}), 1)._replace(layout=layout)
+    seconds, ours = timed(lambda: fit_networks(device, samples, setup), 5)
+    early = fit_networks(device, samples, setup._replace(steps=ROUND))
     inputs = encode(samples.inputs[: case.rows], *samples.scaling[0], True)
 
     def forecasts(weights: Float32s) -> Float32s:
@@ -79,7 +79,7 @@ def compare(device: Device, case: Case) -> None:
         return theirs
 
     def groups(size: int) -> list[tuple[Data, list[Float32s]]]:
-        initial = [layout.layers(layout.initial(np.random.default_rng(seed))) for seed in samples.seeds]
+        initial = list(map(layout.layers, layout.initial(list(map(np.random.default_rng, samples.seeds)))))
         parts = (slice(first, first + size) for first in range(0, members, size))
         return [
             (Data.of(samples, own, case.batch), list(map(np.array, zip(*initial[own], strict=True)))) for own in parts
@@ -89,7 +89,7 @@ def compare(device: Device, case: Case) -> None:
     print(f"  {case.name}, {members} × {shape} × {case.batch:,} × {case.steps:,}: habibot {seconds:.3f} s", end="")
     sizes = {members} if device.name == "cuda" else {members, _MEMBERS}  # a CPU may prefer what stays in its cache
     for name, peer in (("JAX", by_jax), ("PyTorch", partial(by_torch, where=device.name))):
-        fitters = [peer(setup.adam_settings[0], groups(size)) for size in sizes]
+        fitters = [peer(setup.adam_settings, groups(size)) for size in sizes]
         # Adam magnifies differences of rounding, so the forecasts are compared early, and the losses at the end.
         error = agree(forecasts(early), forecasts(packed(fitters[0](ROUND))), 0.1, name)
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))

@@ -1,6 +1,7 @@
 """Defines the interface through which a training uses the CPU or the GPU, and opens either."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
@@ -27,6 +28,9 @@ class Device(Protocol):
     batch_bytes: int
     """How much memory one batch of trainings should take."""
 
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        """Allocate an array of zeros."""
+
     def to_device(self, array: NDArray[Any]) -> DeviceArray:
         """Copy an array to the device."""
 
@@ -44,6 +48,11 @@ class Device(Protocol):
     ) -> None:
         """For each member m, set `out[i, j]` to the device function `epilogue((a @ b)[i, j], m, i, j, *args)`."""
 
+    def batched_matmul(
+        self, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object
+    ) -> None:
+        """Do the same in a way that suits many members. The caller chooses, so that their number changes no sum."""
+
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Launch pieces of work that do not depend on each other, and may overlap."""
 
@@ -58,7 +67,7 @@ class Device(Protocol):
 
 
 def filled(device: Device, shape: tuple[int, ...], dtype: DTypeLike = np.float32, value: Any = 0) -> DeviceArray:
-    return device.to_device(np.full(shape, value, dtype))
+    return device.to_device(np.full(shape, value, dtype)) if np.any(value) else device.zeros(shape, dtype)
 
 
 @cache
@@ -82,8 +91,11 @@ def _open_cuda() -> Device:
     except ImportError:
         raise DeviceError("numba-cuda is not installed; install habibot with its `cuda` extra") from None
     try:
-        from kernels.cuda.device import Cuda
+        from kernels.cuda.context import create_context
 
-        return Cuda()
+        with ThreadPoolExecutor(1) as thread:  # the driver starts while numba is imported, which reports any failure
+            thread.submit(create_context)
+            from kernels.cuda.device import opened
+        return opened()
     except Exception as error:  # a missing driver, a hidden GPU and a broken toolkit each raise their own kind
         raise DeviceError(f"CUDA does not work here: {' '.join(str(error).split())[:300].rstrip(' :.')}") from error

@@ -5,6 +5,7 @@ kernels leave out the last one and compare the sum with `sum_threshold` instead.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
@@ -58,12 +59,13 @@ class MlpLayout:
         """Return a view of each layer, shaped (inputs + 1, outputs)."""
         return [weights[at : at + (inputs + 1) * outputs].reshape(-1, outputs) for at, inputs, outputs in self.table]
 
-    def initial(self, rng: np.random.Generator, last_gain: float = 0.1) -> Float32s:
-        """Draw initial weights. A small `last_gain` keeps a new network's outputs near 0."""
-        weights = np.zeros(self.size, np.float32)
-        for layer in (layers := self.layers(weights)):
-            layer[:-1] = rng.normal(0, (len(layer) - 1) ** -0.5, layer[:-1].shape)
-        layers[-1] *= last_gain
+    def initial(self, rngs: Sequence[np.random.Generator], last_gain: float = 0.1) -> Float32s:
+        """Draw a row of initial weights from each generator. A small `last_gain` keeps the first outputs near 0."""
+        weights = np.zeros((len(rngs), self.size), np.float32)
+        for at, inputs, outputs in self.table.tolist():
+            for own, rng in zip(layer := weights[:, at : at + inputs * outputs], rngs, strict=True):
+                own[:] = rng.normal(0, inputs**-0.5, len(own))
+        layer *= last_gain
         return weights
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from kernels.device import Device
-from kernels.screening import despike
+from kernels.screening import despike, despiked_alike
 from strategies.market.bars import Bars, further_columns, plain, with_columns
 from strategies.market.market import Market
 from strategies.policy import Failure, Fit, Policy, Window
@@ -29,7 +31,7 @@ def train_despiked(
     windows = [Window(start - first, stop - first, seed) for start, stop, seed in windows]
     shared = despiked(bars)
     # A spike near a window's edge is judged by the bars on one side of it only.
-    agrees = [despiked(bars[start:stop]).tobytes() == shared[start:stop].tobytes() for start, stop, _ in windows]
+    agrees = despiked_alike(plain(bars), plain(shared), np.array([each[:2] for each in windows]), _PERIOD, _LIMIT)
     together = policy.train(shared, [each for each, ok in zip(windows, agrees, strict=True) if ok], market, device)
     for (start, stop, seed), ok in zip(windows, agrees, strict=True):
         yield next(

@@ -26,6 +26,9 @@ _TOO_FEW = Failure(f"no symbol has {MIN_ROWS} bars to learn from in the window; 
 class WindowFitter(Policy):
     """A policy that is quicker at several windows together than `fit` would be at each."""
 
+    runs_in_forks = False
+    """Whether it leaves all use of the device to `in_parent`."""
+
     @abstractmethod
     def fit_windows(
         self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device

@@ -1,5 +1,7 @@
 """Defines the `habibot` command. Each subcommand imports what it needs when it runs, so `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import sys
 from itertools import chain
@@ -56,6 +58,9 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we run our own threads, and its pool slows the start
+    # Imports make a million objects and no garbage. Searching them again and again, and at the exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except BrokenPipeError:  # as after `habibot trades | head`

@@ -3,27 +3,48 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from bot.config.strategy import StrategySettings
 from bot.engine.plugins import policy_for
 from bot.engine.state import TrainingRun
 from kernels.device import Device
+from kernels.forks import in_forks, most_forks
+from kernels.workers import in_order
 from strategies.despiking import despiked
 from strategies.drift import fit_reference
 from strategies.model import Model, Provenance
 from strategies.policy import Block, Failure, Window
-from strategies.pooling import Markets, fit_windows
+from strategies.pooling import Markets, WindowFitter, fit_windows
 from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.panel import Panel
 from strategies.signals import as_targets, ask
 from strategies.validation import evaluate
+
+_ROWS_A_JOB, _FORKS_BYTES = 2**17, 2**32
 
 
 def train(
     strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
 ) -> Iterator[Model | Failure]:
     """Train on each `panel[start:stop]`, and yield the outcomes in order."""
+    policy = policy_for(strategy.policy)
+    if device.name == "cuda" and isinstance(policy, WindowFitter) and policy.runs_in_forks and len(spans) > 1:
+        rows = max(sum(map(len, panel[start:stop].bars)) for start, stop in spans)
+        share = max(1, min(-(-len(spans) // most_forks()), _ROWS_A_JOB // rows))
+        job_bytes = share * rows * (260 + 20 * strategy.policy.inputs.width)
+        if (count := min(most_forks(), _FORKS_BYTES // job_bytes)) > 1:
+            parts = (spans[first : first + share] for first in range(0, len(spans), share))
+            jobs = [partial(list[Model | Failure], _train_here(strategy, markets, panel, part, device)) for part in parts]
+            return chain.from_iterable(in_order(in_forks(jobs, count)))
+    return _train_here(strategy, markets, panel, spans, device)
+
+
+def _train_here(
+    strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
+) -> Iterator[Model | Failure]:
     times, policy = panel.times, strategy.policy
     windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
     fits = fit_windows(policy_for(policy), policy, panel, markets, windows, device)

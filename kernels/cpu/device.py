@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from kernels.cpu.gemm import matmul
 from kernels.cpu.loops import loop_over
@@ -19,11 +20,14 @@ class Cpu:
     name = "cpu"
     batch_bytes = 2**21  # the optimisers' state stays in cache, and progress shows often
     scorer = CpuScorer
-    matmul = staticmethod(matmul)
+    matmul = batched_matmul = staticmethod(matmul)
     capture = CapturedLaunches
 
     def __init__(self, note: str = "") -> None:
         self.description = f"cpu, {THREADS} thread{'s' * (THREADS > 1)}" + (f" ({note})" if note else "")
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return np.zeros(shape, dtype)
 
     def to_device(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.copy()

@@ -1,13 +1,14 @@
 """Implements `Device` on the GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from numba import cuda
 from numba.cuda.core import config
 
 from kernels.arrays import DeviceArray
-from kernels.cuda.gemm import matmul
+from kernels.cuda.gemm import batched_matmul, matmul
 from kernels.cuda.launch import Launcher
 from kernels.cuda.scoring import CudaScorer
 from kernels.jit import device_function
@@ -26,7 +27,7 @@ def _mark(i: int, _: int, __: int, array: DeviceArray) -> None:
 
 class Cuda(Launcher):
     name = "cuda"
-    matmul = matmul
+    matmul, batched_matmul = matmul, batched_matmul
 
     def __init__(self) -> None:
         context = cuda.current_context()
@@ -35,14 +36,23 @@ class Cuda(Launcher):
             raise RuntimeError(f"{model} has compute capability {capability}, and {_OLDEST} is the least")
         self.description = f"cuda, {model}"
         self.batch_bytes = min(2**31, context.get_memory_info().free // 4)
+        self.shared_memory: int = context.device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         self.stream = cuda.stream()
         # A driver alone proves little: the compiler may be missing or too new for it.
         probe = self.to_device(np.zeros(1))
         self.parallel_for(_mark, (1, 1, 1), probe)
         self.to_host(probe)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return opened, ()  # a fork's request names its parent's device
+
     def run_all(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         return (job() for job in jobs)
 
     def scorer(self, data: ScoringData, sizes: tuple[int, ...], threshold: float, population: int) -> CudaScorer:
         return CudaScorer(self, data, sizes, threshold, population)
+
+
+@cache
+def opened() -> Cuda:
+    return Cuda()

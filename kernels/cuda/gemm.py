@@ -3,44 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import cuda, float32, int32, int64, uint32
-from numba.cuda import types
-from numba.cuda.extending import intrinsic
+from numba import cuda, float32, int32, int64, uint32, uint64
 
 from kernels.cuda.launch import Launcher
+from kernels.cuda.tensor_cores import multiply_add, rounded
 from kernels.jit import device_function, specialised
 from kernels.matrix import Matrix, place, unchanged
 
 _TILE, _DEPTH, _MOST_WARPS = 16, 32, 16  # a warp multiplies a tile of the result over a depth at a time
-_LONG, _DEEP = 8192, 128  # a shallow product is mostly the writing of its result, which fusing halves
-_MMA = """{.reg .b32 a<4>, b<2>;
-cvt.rna.tf32.f32 a0, $4; cvt.rna.tf32.f32 a1, $5; cvt.rna.tf32.f32 a2, $6; cvt.rna.tf32.f32 a3, $7;
-cvt.rna.tf32.f32 b0, $8; cvt.rna.tf32.f32 b1, $9;
-mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {$0,$1,$2,$3}, {a0,a1,a2,a3}, {b0,b1}, {$10,$11,$12,$13};}"""
-
-
-@intrinsic
-def _multiply_add(_: Any, left: Any, right: Any, sums: Any) -> Any:
-    """Add `left @ right` to `sums` on the tensor cores.
-
-    Thread 4g + c holds (g, c), (g + 8, c), (g, c + 4), (g + 8, c + 4) of `left`; (c, g), (c + 4, g) of `right`.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, tuples: Any) -> Any:
-        values = [builder.extract_value(each, i) for each in tuples for i in range(len(each.type))]
-        kind = ir.FunctionType(ir.LiteralStructType([ir.FloatType()] * 4), [ir.FloatType()] * 10)
-        result = builder.asm(kind, _MMA, ",".join(["=f"] * 4 + ["f"] * 10), values, side_effect=True)
-        return context.make_tuple(builder, sums, [builder.extract_value(result, i) for i in range(4)])
-
-    return types.UniTuple(types.float32, 4)(left, right, sums), generate
+_LONG, _DEEP, _SHALLOW = 8192, 128, 8  # a shallow product is mostly the writing of its result, which fusing halves
+_STRIP, _STRIPS = 8, 4  # rows of a thread, and such strips in a block
 
 
 @device_function
 def _element(data: Any, line: int, k: int, step: int, depth: int) -> float:
     """Load an element, or 0 past the depth. It loads either way, so that a round's loads can all be in flight."""
     value = data[uint32(line + min(k, depth - 1) * step)]
-    return value if k < depth else float32(0)
+    return rounded(value) if k < depth else float32(0)
 
 
 def fused_kernel(epilogue: Callable[..., float]) -> Callable[..., None]:
@@ -66,9 +45,9 @@ def fused_kernel(epilogue: Callable[..., float]) -> Callable[..., None]:
                     _element(left, lower, later, across, depth),
                 )
                 columns = _element(right, near, k, down, depth), _element(right, near, later, down, depth)
-                first = _multiply_add(rows, columns, first)
+                first = multiply_add(rows, columns, first)
                 columns = _element(right, far, k, down, depth), _element(right, far, later, down, depth)
-                second = _multiply_add(rows, columns, second)
+                second = multiply_add(rows, columns, second)
             start = int32(start + warps * _DEPTH)
 
         at = uint32((warp * _TILE + g) * _TILE + 2 * c)
@@ -87,28 +66,71 @@ def fused_kernel(epilogue: Callable[..., float]) -> Callable[..., None]:
     return specialised(matmul, epilogue)
 
 
-def epilogue_kernel(epilogue: Callable[..., float]) -> Callable[..., None]:
-    def apply(out: Matrix, args: tuple[object, ...]) -> None:
-        """Apply the epilogue to one row in each block."""
-        m, i = int64(uint32(cuda.blockIdx.y)), int64(uint32(cuda.blockIdx.x))
-        for j in range(cuda.threadIdx.x, out.columns, 64):
-            out.data[m, place(out, i, j)] = epilogue(out.data[m, place(out, i, j)], m, i, int64(uint32(j)), *args)
+def elementwise_kernel(epilogue: Callable[..., float], depth: int) -> Callable[..., None]:
+    def apply(a: Matrix, b: Matrix, out: Matrix, args: tuple[object, ...]) -> None:
+        """Compute a product of `depth` terms and its epilogue, or with none, apply that to what `out` holds.
 
-    return specialised(apply, epilogue)
+        A thread has a column of a few rows. It reads all before it writes any, so that the reads overlap.
+        """
+        m, j = int64(uint32(cuda.blockIdx.z)), int64(uint32(cuda.blockIdx.y * 32 + cuda.threadIdx.x))
+        top = uint32(_STRIP * (cuda.blockIdx.x * _STRIPS + cuda.threadIdx.y))
+        sums, results = cuda.local.array(_STRIP, float32), cuda.local.array(_STRIP, float32)
+        left, right, values = a.data[m], b.data[m], out.data[m]
+        if j >= out.columns:
+            return
+        for n in range(_STRIP):
+            i = int64(min(uint32(top + n), uint32(out.rows - 1)))
+            sums[n] = float32(0) if depth else values[uint32(place(out, i, j))]
+            row = uint32(a.start + i * a.row_step)
+            for k in range(depth):
+                sums[n] += left[uint64(row + k)] * right[uint32(b.start + k * b.row_step + j * b.column_step)]
+            results[n] = epilogue(sums[n], m, i, j, *args)
+        for n in range(_STRIP):
+            if top + n < out.rows and (depth or results[n] != sums[n]):
+                values[uint32(place(out, top + n, j))] = results[n]
+
+    return specialised(specialised(apply, epilogue), (depth,))
 
 
 def matmul(
     device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object
 ) -> None:
-    members = len(out.data)
-    if max(a.rows, a.columns) >= _LONG and a.columns >= _DEEP and (b.columns > 1 or a.columns >= _LONG):
-        from kernels.cuda.blas import prepare_matmul  # CuPy takes most of a second to import
-
-        call = prepare_matmul(a, b, out, device.stream)
-        device.recording.outside(call) if device.recording else call()
-        if epilogue is not unchanged:
-            device.compiled(epilogue_kernel, epilogue)[(out.rows, members), 64, device.stream](out, args)
+    is_long = max(a.rows, a.columns) >= _LONG
+    if len(out.data) > 1 or (is_long and a.columns <= _SHALLOW):
+        batched_matmul(device, a, b, out, epilogue, *args)
+    elif is_long and a.columns >= _DEEP:
+        _by_blas(device, a, b, out, epilogue, args, is_batched=False)
     else:
-        grid = (-(-out.rows // _TILE), -(-out.columns // _TILE), members)
-        warps = min(-(-a.columns // _DEPTH), _MOST_WARPS)
-        device.compiled(fused_kernel, epilogue)[grid, (32, warps), device.stream, warps * _TILE**2 * 4](a, b, out, args)
+        _fused(device, a, b, out, epilogue, args)
+
+
+def batched_matmul(
+    device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object
+) -> None:
+    if a.columns <= _SHALLOW and a.column_step == 1:
+        _elementwise(device, a, b, out, epilogue, args, a.columns)
+    else:
+        _by_blas(device, a, b, out, epilogue, args, is_batched=True)
+
+
+def _by_blas(
+    device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float], args: object, is_batched: bool
+) -> None:
+    from kernels.cuda.blas import multiply  # the default networks need not wait for cuBLAS to load
+
+    multiply(device, a, b, out, is_batched)
+    if epilogue is not unchanged:
+        _elementwise(device, a, b, out, epilogue, args, depth=0)
+
+
+def _elementwise(
+    device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float], args: object, depth: int
+) -> None:
+    grid = -(-out.rows // (_STRIP * _STRIPS)), -(-out.columns // 32), len(out.data)
+    device.compiled(elementwise_kernel, epilogue, depth)[grid, (32, _STRIPS), device.stream](a, b, out, args)
+
+
+def _fused(device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float], args: object) -> None:
+    grid = -(-out.rows // _TILE), -(-out.columns // _TILE), len(out.data)
+    warps = min(-(-a.columns // _DEPTH), _MOST_WARPS)
+    device.compiled(fused_kernel, epilogue)[grid, (32, warps), device.stream, warps * _TILE**2 * 4](a, b, out, args)

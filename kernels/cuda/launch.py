@@ -2,30 +2,25 @@
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
-from numba import cuda, uint32
+from numba import cuda, uint32, uint64
+from numba.cuda import libdevice
 from numba.cuda.core import config
+from numba.cuda.cudadrv.driver import device_memset
 from numpy.typing import DTypeLike, NDArray
 
 from kernels.arrays import DeviceArray
-from kernels.jit import cached, specialised
+from kernels.cuda.context import checked
+from kernels.cuda.transfer import LARGE, transfer
+from kernels.jit import cached, device_function, specialised
 
 _BLOCK = 128
-
-
-def _checked(reply: tuple[Any, ...]) -> Any:
-    if reply[0] != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"the CUDA driver answered {reply[0].name}")
-    return reply[-1]
-
-
-def _launch(graph: Any, stream: Any) -> None:
-    _checked(driver.cuGraphLaunch(graph, stream))
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 class Graph:
@@ -33,67 +28,29 @@ class Graph:
 
     def __init__(self, work: Callable[[], object], device: "Launcher") -> None:
         self._work, self._device, self._stream = work, device, driver.CUstream(int(device.stream))
-        self._parts: list[Callable[[], object]] = []
-        self._capturing = False
-        # Learned in the first run: for each branching in turn, whether a call within it cannot be captured.
-        self._split: list[bool] = []
-        self._branchings = self._interruptions = 0
+        self._graph = None
+        self.workspaces: list[DeviceArray] = []  # which must live as long as the graph does
 
     def __call__(self) -> None:
-        for part in self._parts:
-            part()
-        if self._parts:
-            return
-        self._device.recording = self
-        try:
+        if self._graph is None:
             self._work()  # compiles and loads the kernels, which may not happen during a capture
-            with cuda.defer_cleanup():  # nor may freeing memory
-                self._branchings = 0
-                self._begin()
+            self._graph = self._record()
+        else:
+            checked(driver.cuGraphLaunch(self._graph, self._stream))
+
+    def _record(self) -> Any:
+        with cuda.defer_cleanup():  # nor may freeing memory
+            checked(driver.cuStreamBeginCapture(self._stream, _RELAXED))
+            self._device.recording = self
+            try:
                 self._work()
-        finally:
-            self._device.recording = None
-            if self._capturing:
-                self._end()
-
-    def outside(self, call: Callable[[], object]) -> None:
-        """Make a call that cannot be captured, such as CuPy's of cuBLAS. It splits the graph in two."""
-        self._interruptions += 1
-        if not self._capturing:
-            call()
-            return
-        self._end()
-        self._parts.append(call)
-        self._begin()
-
-    def branch(self, works: Sequence[Callable[[], object]]) -> None:
-        """Give each work its own branch of the graph, unless the graph must be split within them."""
-        device, trunk = self._device, self._device.stream
-        turn, before = self._branchings, self._interruptions
-        self._branchings += 1
-        if not self._capturing:
-            self._split.append(False)
-        forks = self._capturing and not self._split[turn]
-        streams = [cuda.stream() if forks and index else trunk for index in range(len(works))]
-        for stream in streams[1:]:
-            _after(trunk, stream)
-        for work, device.stream in zip(works, streams, strict=True):
-            work()
-        device.stream, self._split[turn] = trunk, self._interruptions > before
-        for stream in streams[1:]:
-            _after(stream, trunk)
-
-    def _begin(self) -> None:
-        _checked(driver.cuStreamBeginCapture(self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        self._capturing = True
-
-    def _end(self) -> None:
-        self._capturing = False
-        captured = _checked(driver.cuStreamEndCapture(self._stream))
-        graph = _checked(driver.cuGraphInstantiate(captured, 0))
-        _checked(driver.cuGraphDestroy(captured))
+            finally:
+                self._device.recording = None
+                captured = checked(driver.cuStreamEndCapture(self._stream))
+        graph = checked(driver.cuGraphInstantiate(captured, 0))
+        checked(driver.cuGraphDestroy(captured))
         weakref.finalize(self, driver.cuGraphExecDestroy, graph).atexit = False
-        self._parts.append(partial(_launch, graph, self._stream))
+        return graph
 
 
 def _after(earlier: Any, later: Any) -> None:
@@ -103,12 +60,22 @@ def _after(earlier: Any, later: Any) -> None:
         event.wait(later)
 
 
+def _reciprocal(divisor: int) -> np.uint64:
+    return np.uint64(2**63 // int(divisor) + 1)
+
+
+@device_function
+def _quotient(number: int, reciprocal: int) -> int:
+    """Divide a 32-bit number exactly, by multiplying. A GPU's own division takes five times as long."""
+    return uint32(libdevice.umul64hi(reciprocal, uint64(number) << uint64(1)))
+
+
 def grid_over(step: Callable[..., None]) -> Callable[..., None]:
-    def grid(count: int, middle: int, inner: int, args: tuple[object, ...]) -> None:
+    def grid(count: int, middle: int, inner: int, by_middle: int, by_inner: int, args: tuple[object, ...]) -> None:
         index = uint32(cuda.blockIdx.x * _BLOCK + cuda.threadIdx.x)
         if index < count:
-            row = uint32(index // uint32(inner))
-            outer = uint32(row // uint32(middle))
+            row = _quotient(index, by_inner)
+            outer = _quotient(row, by_middle)
             step(np.int64(outer), np.int64(uint32(row - outer * middle)), np.int64(uint32(index - row * inner)), *args)
 
     return specialised(grid, step)
@@ -122,30 +89,61 @@ class Launcher:
 
     @staticmethod
     @cache
-    def compiled(factory: Callable[..., Callable[..., None]], *variant: object) -> Any:
-        return cached(cuda.jit(cache=True), config, factory(*variant))
+    def compiled(factory: Callable[..., Callable[..., None]], *variant: object, **options: object) -> Any:
+        return cached(cuda.jit(cache=True, **options), config, factory(*variant))
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        return cuda.device_array(shape, dtype, stream=self.stream)
+    @staticmethod
+    def allow_shared_memory(kernel: Any, size: int, *args: object) -> None:
+        """Let a kernel with these arguments have more than the usual 48 KiB of shared memory."""
+        function = kernel.compile(tuple(map(kernel.typeof_pyval, args))).library.get_cufunc()
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(driver.cuKernelSetAttribute(limit, size, function.handle, function.device.id))
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        array = cuda.device_array(shape, dtype, stream=self.stream)
+        device_memset(array, 0, array.nbytes, self.stream)
+        return array
+
+    def workspace(self, size: int) -> DeviceArray:
+        """Allocate bytes for one call's own use."""
+        array = cuda.device_array(size, np.uint8, stream=self.stream)
+        if self.recording:
+            self.recording.workspaces.append(array)
+        return array
 
     def to_device(self, array: NDArray[Any]) -> DeviceArray:
-        return cuda.to_device(array.copy(), stream=self.stream)  # numba can reshape only the plainest strides
+        plain = array.ravel().reshape(array.shape)  # numba can reshape only the plainest strides
+        if array.nbytes < LARGE:
+            return cuda.to_device(plain, stream=self.stream)
+        transfer(plain, copy := cuda.device_array_like(plain, self.stream), self.stream, to_device=True)
+        return copy
 
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
-        host: NDArray[Any] = array.copy_to_host(stream=self.stream)
-        self.stream.synchronize()
+        host = np.empty(array.shape, array.dtype)
+        if array.nbytes < LARGE:
+            array.copy_to_host(host, self.stream)
+            self.stream.synchronize()
+        else:
+            transfer(host, array, self.stream, to_device=False)
         return host
 
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
-        count = math.prod(shape)
-        self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *shape[1:], args)
+        count, sides = math.prod(shape), (*shape[1:], *map(_reciprocal, shape[1:]))
+        self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *sides, args)
 
     def concurrently(self, *works: Callable[[], object]) -> None:
-        if self.recording:
-            self.recording.branch(works)
-        else:
-            for work in works:
+        """Give each work its own branch of the graph, if one is being recorded."""
+        trunk = self.stream
+        streams = [cuda.stream() if self.recording and index else trunk for index in range(len(works))]
+        for stream in streams:
+            _after(trunk, stream)
+        try:
+            for work, self.stream in zip(works, streams, strict=True):
                 work()
+        finally:
+            self.stream = trunk
+        for stream in streams:
+            _after(stream, trunk)
 
     def capture(self, work: Callable[[], object]) -> Graph:
         return Graph(work, self)

@@ -50,11 +50,11 @@ class CudaScorer:
         self._operands = []
         for sources, kind in ((plan.weights, np.float16), (plan.biases, np.float32)):
             indices = device.to_device(np.array(np.divmod(sources, weight_count(sizes))))
-            self._operands.append((indices, device.empty((count, groups, len(sources)), kind)))
+            self._operands.append((indices, device.zeros((count, groups, len(sources)), kind)))
         self._weights, self._biases = self._operands[0][1].view(np.uint32), self._operands[1][1]
-        self._signals = device.empty((count, words, groups * plan.pack), np.uint64)
-        self._pieces = [device.empty((count, each, FIELDS, population), np.float64) for each in segments]
-        self._totals = device.empty((count, population, 4), np.float64)
+        self._signals = device.zeros((count, words, groups * plan.pack), np.uint64)
+        self._pieces = [device.zeros((count, each, FIELDS, population), np.float64) for each in segments]
+        self._totals = device.zeros((count, population, 4), np.float64)
 
     def __call__(self, candidates: DeviceArray) -> DeviceArray:
         device = self._device

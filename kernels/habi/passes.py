@@ -12,7 +12,7 @@ from kernels.habi.networks import Networks
 from kernels.habi.teacher import States
 from kernels.jit import device_function
 from kernels.nn.activations import exp, sigmoid
-from kernels.nn.adam import REFUSED, STEPS, AdamState
+from kernels.nn.adam import AdamState, steps_taken
 from kernels.nn.layers import Gradients, Mlp, MlpPass, Work, input_rows
 from kernels.random import below, branch, roughly_normal
 
@@ -38,7 +38,7 @@ class RandomStream(NamedTuple):
 
 @device_function
 def _key(stream: RandomStream) -> int:
-    return branch(stream.seed, stream.counts[0, STEPS] + stream.counts[0, REFUSED])
+    return branch(stream.seed, steps_taken(stream.counts, 0))
 
 
 @device_function

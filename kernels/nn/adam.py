@@ -96,6 +96,11 @@ def _flush_to_zero(value: float) -> float:
 
 
 @device_function
+def steps_taken(counts: DeviceArray, m: int) -> int:
+    return counts[m, STEPS] + counts[m, REFUSED]
+
+
+@device_function
 def count_step(m: int, _: int, __: int, state: AdamState) -> None:
     state.counts[m, REFUSED if state.non_finite[m] else STEPS] += 1
     coming = float32(state.counts[m, STEPS] + 1)

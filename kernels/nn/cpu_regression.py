@@ -3,6 +3,7 @@
 Sums have the order that they have in `Regression`, so for layers of up to 255 inputs the two find the same weights.
 """
 
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from kernels.arrays import Float32s, Floats, Integers
 from kernels.cpu.gemm import DEPTH
 from kernels.cpu.loops import loop_over
 from kernels.cpu.simd import REGISTER, aligned, load_masked, multiply_add, opaque, prefetch, store_masked
-from kernels.cpu.threads import parallel_range
+from kernels.cpu.threads import as_one_launch, parallel_range
 from kernels.device import Device
 from kernels.jit import cpu_kernel, device_function
 from kernels.nn.adam import Operands, add_group_lasso, count_step, input_norms, update_weight
@@ -25,7 +26,6 @@ from kernels.nn.regression import (
     TRAIN,
     VALIDATE,
     Members,
-    Regression,
     RegressionSetup,
     Samples,
     draw_batch,
@@ -304,25 +304,22 @@ def _rounds(
 
 
 class CpuRegression(Members):
+    @staticmethod
+    def suits(layout: MlpLayout) -> bool:
+        return len(layout.sizes) > 2 and layout.sizes[-1] == _OUTPUTS
+
     def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
         super().__init__(device, samples, setup)
         self._samples = samples
 
-    def fit(self) -> list[Float32s]:
+    def fit(self) -> Float32s:
         """Train, and return the members' weights at their best validation. One that has stopped costs nothing."""
-        setup, [network] = self._setup, self.networks
+        setup = self._setup
         picked = np.empty((self._members, setup.batch), np.uint32)
-        operands = _plan(network.layout), self._samples, self.adam.operands(network), picked, self._losses
-        for _ in range(-(-setup.steps // ROUND)):
-            if not len(going := np.flatnonzero(self._stalls < setup.patience)):
-                break
-            parallel_range(_rounds, len(going), ROUND * setup.batch * network.layout.size / 40, going, *operands)
-            self._keep_best()
-        return self._best
+        operands = _plan(setup.layout), self._samples, self.adam.operands(self.network), picked, self._losses
 
+        def learn_and_validate() -> None:
+            going = np.flatnonzero(self._stalls < setup.patience)
+            parallel_range(_rounds, len(going), ROUND * setup.batch * setup.layout.size / 40, going, *operands)
 
-def regression_on(device: Device, samples: Samples, setup: RegressionSetup) -> Regression | CpuRegression:
-    """Choose the quicker way to fit."""
-    sizes = setup.layouts[0].sizes
-    suits = len(setup.layouts) == 1 and len(sizes) > 2 and sizes[-1] == _OUTPUTS
-    return (CpuRegression if device.name == "cpu" and suits else Regression)(device, samples, setup)
+        return self._in_rounds(partial(as_one_launch, learn_and_validate), 1, lambda: None)

@@ -64,9 +64,16 @@ def _sum_repeats(m: int, i: int, j: int, deltas: DeviceArray, shared: DeviceArra
     shared[m, i, j] = total
 
 
+@device_function
+def _set_bias_input(m: int, _: int, i: int, width: int, values: DeviceArray) -> None:
+    values[m, i, width] = 1
+
+
 def input_rows(device: Device, members: int, rows: int, width: int) -> DeviceArray:
     """Allocate room for a layer's inputs, with the bias's 1 after each row."""
-    return filled(device, (members, rows, padded(width)), value=np.arange(padded(width)) == width)
+    values = filled(device, (members, rows, padded(width)))
+    device.parallel_for(_set_bias_input, (members, 1, rows), width, values)
+    return values
 
 
 class MlpPass:
@@ -77,10 +84,17 @@ class MlpPass:
     """
 
     def __init__(
-        self, device: Device, mlp: Mlp, rows: int, inputs: DeviceArray | None = None, context: "MlpPass | None" = None
+        self,
+        device: Device,
+        mlp: Mlp,
+        rows: int,
+        inputs: DeviceArray | None = None,
+        context: "MlpPass | None" = None,
+        is_batched: bool = False,
     ) -> None:
         members, sizes = len(mlp.weights), mlp.layout.sizes
         self._device, self._layout, self._weights, self._context = device, mlp.layout, mlp.weights, context
+        self._matmul = device.batched_matmul if is_batched else device.matmul
         self.inputs = input_rows(device, members, rows, sizes[0]) if inputs is None else inputs
         self.outputs = filled(device, (members, rows, sizes[-1]))
         self._values = [self.inputs, *(input_rows(device, members, rows, width) for width in sizes[1:-1]), self.outputs]
@@ -93,12 +107,12 @@ class MlpPass:
             factors = Matrix.of(self._values[layer]), self._layer(self._weights, layer)
             out = Matrix.of(self._values[layer + 1], width)
             if self._values[layer + 1] is self.outputs:
-                self._device.matmul(*factors, out)
+                self._matmul(*factors, out)
             elif layer == 0 and self._context:
                 repeats = out.rows // self._context.outputs.shape[1]
-                self._device.matmul(*factors, out, _leaky_with, self._context.outputs, repeats)
+                self._matmul(*factors, out, _leaky_with, self._context.outputs, repeats)
             else:
-                self._device.matmul(*factors, out, leaky)
+                self._matmul(*factors, out, leaky)
 
     def backward(
         self, gradients: Gradients | None, to_inputs: Work | None = None, to_context: Work | None = None
@@ -112,12 +126,12 @@ class MlpPass:
 
         def weights_of(layer: int, into: Gradients) -> None:
             inputs, deltas = Matrix.of(self._values[layer]).transposed, Matrix.of(self._deltas[layer + 1])
-            device.matmul(inputs, deltas, self._layer(into.values, layer), flag_non_finite, into.non_finite)
+            self._matmul(inputs, deltas, self._layer(into.values, layer), flag_non_finite, into.non_finite)
 
         def inputs_of(layer: int, then: Work) -> None:
             weights = self._layer(self._weights, layer)._replace(rows=self._layout.sizes[layer]).transposed
             epilogue = (_through_leaky, self._values[layer]) if layer else (unchanged,)
-            device.matmul(Matrix.of(self._deltas[layer + 1]), weights, Matrix.of(self._deltas[layer]), *epilogue)
+            self._matmul(Matrix.of(self._deltas[layer + 1]), weights, Matrix.of(self._deltas[layer]), *epilogue)
             then()
 
         def context_of(context: MlpPass, then: Work) -> None:

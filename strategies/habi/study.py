@@ -42,7 +42,7 @@ class Study:
         self._how, self._fixed, self._lessons, self._device = settings.offline, fixed, lessons, device
         how, rng = settings.offline, np.random.default_rng([seed, 1])
         self.networks = Networks(
-            *(Trainable(device, layout, layout.initial(rng, last_gain=1)[None]) for layout in layouts_of(fixed))
+            *(Trainable(device, layout, layout.initial([rng], last_gain=1)) for layout in layouts_of(fixed))
         )
         plain = AdamSettings(how.rate, averaging=_AVERAGING)
         sparse = plain._replace(sparsity=how.sparsity)

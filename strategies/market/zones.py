@@ -47,16 +47,24 @@ class Zone:
 
 @cache
 def _changes(base: ZoneInfo, first_era: int, last_era: int) -> tuple[Integers, Integers]:
+    table = [row for era in range(first_era, last_era + 1) for row in _changes_in(base, era)[era > first_era :]]
+    starts, offsets = np.array(table).T.copy()
+    return starts, offsets
+
+
+@cache
+def _changes_in(base: ZoneInfo, era: int) -> list[tuple[int, int]]:
+    """Return the era's start and then each change, with the offset from then on."""
+
     def offset(time: int) -> int:
         delta = datetime.fromtimestamp(time, base).utcoffset()
         return int(delta.total_seconds()) if delta else 0
 
-    table = [(first_era * _ERA, offset(first_era * _ERA))]
-    for day in range(first_era * _ERA, (last_era + 1) * _ERA, DAY):
+    table = [(era * _ERA, offset(era * _ERA))]
+    for day in range(era * _ERA, (era + 1) * _ERA, DAY):
         if (new := offset(day + DAY)) != table[-1][1]:
             table.append((day + bisect_left(range(day, day + DAY), True, key=lambda time: offset(time) == new), new))
-    starts, offsets = np.array(table).T.copy()
-    return starts, offsets
+    return table
 
 
 @cache

@@ -1,17 +1,19 @@
 """Fits an ensemble of MLPs to all symbols together. Each member is the rules, a linear model and a network."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 
 from kernels.arrays import Float32s, Floats, Records
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
+from kernels.forks import in_parent
 from kernels.nn.adam import AdamSettings
-from kernels.nn.cpu_regression import regression_on
 from kernels.nn.encoding import encode
+from kernels.nn.fitting import fit_networks
 from kernels.nn.regression import RegressionSetup, Samples
 from kernels.records import TARGET
 from kernels.weights import MlpLayout
@@ -34,25 +36,25 @@ _WORTH_TRADING = 1.5  # standard errors by which validation must have beaten bei
 
 
 class FittedMlp(WindowFitter):
+    runs_in_forks = True
+
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
 
     def fit_windows(
         self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device
     ) -> Iterator[Fit | Failure]:
-        """Train the windows in batches. One symbol's are small, and a GPU needs many at once."""
+        """Train the windows in batches. A GPU needs many at once."""
         settings, members = self._settings, self._settings.fit.members
-        longest = max((window.stop - window.start for window in windows), default=0)
+        longest = max((sum(map(len, panel[start:stop].bars)) for start, stop, _ in windows), default=0)
         pass_bytes = 8 * (1024 + (settings.fit.batch or _BATCH)) * sum(settings.sizes)
         member_bytes = 12 * longest + pass_bytes + 32 * MlpLayout(settings.sizes).size
         size = min(
             device.batch_bytes // (members * member_bytes + 8 * longest * settings.inputs.width),
             _MOST_MEMBERS // members,
         )
-        parts = batches(panel, windows, max(size, 1) if len(markets) == 1 else 1)
-        return chain.from_iterable(
-            device.run_all([partial(self._fit_together, markets, device, *part) for part in parts])
-        )
+        jobs = [partial(self._fit_together, markets, device, *part) for part in batches(panel, windows, max(size, 1))]
+        return chain.from_iterable(device.run_all(jobs))
 
     def forecasts(self, tensors: Tensors, block: Block) -> Floats:
         moves: Floats = self._outputs(tensors, block.rows, slice(None))[:, 1].astype(float)
@@ -97,26 +99,19 @@ class FittedMlp(WindowFitter):
     def _fit_together(
         self, markets: Markets, device: Device, panel: Panel, windows: Sequence[Window]
     ) -> list[Fit | Failure]:
-        settings = self._settings
-        blocks = [blocks_of(settings, panel[start:stop], markets) for start, stop, _ in windows]
-        sets = [
-            own if isinstance(own, Failure) else training_set(settings, own, device, seed)
-            for own, (*_, seed) in zip(blocks, windows, strict=True)
-        ]
-        usable = [(each, seed) for each, (*_, seed) in zip(sets, windows, strict=True) if isinstance(each, TrainingSet)]
-        if not usable:
-            return sets  # type: ignore[return-value]
-        setup = regression_setup(settings, symbols=max(map(len, blocks)) if len(markets) > 1 else 1)
-        [networks] = regression_on(device, _samples(usable, settings.fit.members), setup).fit()
-        ensembles = iter(np.split(networks, len(usable)))
-        return [
-            each if isinstance(each, Failure) else self._validated(each, next(ensembles).copy(), own)  # type: ignore[arg-type]
-            for each, own in zip(sets, blocks, strict=True)
-        ]
+        settings, members = self._settings, self._settings.fit.members
+        blocks = [(blocks_of(settings, panel[start:stop], markets), seed) for start, stop, seed in windows]
+        sets = [own if isinstance(own, Failure) else training_set(settings, own, device, seed) for own, seed in blocks]
+        usable, fits = (each for each in sets if isinstance(each, TrainingSet)), deque[Fit]()
+        for setup, group in groupby(usable, lambda each: regression_setup(settings, len(each.blocks))):
+            networks = in_parent(fit_networks, device, _samples(alike := list(group), members), setup)
+            fits += map(self._validated, alike, np.split(networks, len(alike)))
+        return [each if isinstance(each, Failure) else fits.popleft() for each in sets]
 
-    def _validated(self, data: TrainingSet, networks: Float32s, blocks: Sequence[Block]) -> Fit:
+    def _validated(self, data: TrainingSet, networks: Float32s) -> Fit:
         """Scale the networks by what they earned on rows that they never learned. One symbol also trades those rows."""
-        settings, sample, count = self._settings, data.sample, len(data.folds)
+        settings, blocks, sample, count = self._settings, data.blocks, data.sample, len(data.folds)
+        networks = networks.copy()  # or one model would keep the whole batch alive
         layouts, fitted = _layouts(settings.sizes), data.linear[np.arange(len(networks)) % count]
         linear = np.zeros((len(networks), layouts[1].size), np.float32)
         for weights, own in zip(linear, fitted, strict=True):
@@ -174,14 +169,14 @@ def regression_setup(settings: MlpSettings, symbols: int) -> RegressionSetup:
     how = settings.fit
     batch = how.batch or min(_BATCH * -(-symbols // _SYMBOLS_A_BATCH), _MOST_BATCH)
     adam_settings = AdamSettings(how.rate, decay=how.decay, sparsity=how.sparsity, averaging=_AVERAGING)
-    return RegressionSetup(_layouts(settings.sizes)[:1], (adam_settings,), batch, how.steps, how.patience)
+    return RegressionSetup(MlpLayout(settings.sizes), adam_settings, batch, how.steps, how.patience)
 
 
-def _samples(usable: Sequence[tuple[TrainingSet, int]], members: int) -> Samples:
-    """Pack several windows for one regression, given each one's training set and seed."""
-    table = np.zeros((len(usable) * members, max(len(each.sample.rows) for each, _ in usable)), np.uint32)
+def _samples(sets: Sequence[TrainingSet], members: int) -> Samples:
+    """Pack several windows for one regression."""
+    table = np.zeros((len(sets) * members, max(len(each.sample.rows) for each in sets)), np.uint32)
     lines, counts, scalings, seeds, first_row, first_target = iter(table), [], [], [], 0, 0
-    for each, seed in usable:
+    for each in sets:
         rows = len(each.sample.rows)
         for member in range(members):
             fold = member % len(each.folds)
@@ -189,8 +184,8 @@ def _samples(usable: Sequence[tuple[TrainingSet, int]], members: int) -> Samples
             next(lines)[: len(training) + len(validation)] = np.concatenate([training, validation]) + first_row
             counts.append((len(training), len(validation), first_target + fold * rows - first_row))
             scalings.append(each.scaling)
-            seeds.append((seed + member) % 2**64)
+            seeds.append((each.seed + member) % 2**64)
         first_row, first_target = first_row + rows, first_target + len(each.folds) * rows
-    parts = zip(*((each.sample.rows, each.targets.reshape(-1, 2)) for each, _ in usable), strict=True)
+    parts = zip(*((each.sample.rows, each.targets.reshape(-1, 2)) for each in sets), strict=True)
     inputs, targets = (np.concatenate(part) if len(part) > 1 else part[0] for part in parts)
     return Samples(inputs, targets, table, np.array(counts), np.array(scalings), np.array(seeds, np.uint64))

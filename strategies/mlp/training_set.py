@@ -8,6 +8,7 @@ import numpy as np
 from kernels.arrays import Float32s, Floats, Integers
 from kernels.cpu.gemm import one_blas_thread
 from kernels.device import Device
+from kernels.forks import in_parent
 from kernels.nn.encoding import encode
 from strategies.datasets.sampling import cells_of, choose
 from strategies.features.rows import Scaling
@@ -25,6 +26,8 @@ _SIGN_SLOPE = 0.8  # the mean sign of a normal value, for each unit of its small
 
 
 class TrainingSet(NamedTuple):
+    blocks: Sequence[Block]
+    seed: int
     sample: Sample
     scaling: Scaling
     folds: list[Fold]
@@ -71,9 +74,10 @@ def training_set(settings: MlpSettings, blocks: Sequence[Block], device: Device,
     linear[:, -1, :2] += prior * rules.any()
     if how.kohonen:
         training = [
-            _sampled(sample.rows, *each, how.kohonen, device, seed) for each in zip(targets, training, strict=True)
+            in_parent(_sampled, sample.rows, *each, how.kohonen, device, seed)
+            for each in zip(targets, training, strict=True)
         ]
-    return TrainingSet(sample, scaling, folds, linear[..., :2], targets, training)
+    return TrainingSet(blocks, seed, sample, scaling, folds, linear[..., :2], targets, training)
 
 
 def _sampled(inputs: Float32s, targets: Float32s, rows: Integers, share: float, device: Device, seed: int) -> Integers:

@@ -12,14 +12,22 @@ from kernels.cuda.device import Cuda
 
 class DryCuda(Cuda):
     stream = recording = None
+    shared_memory = 227 * 1024
 
     def __init__(self, capability=(9, 0)):
         self.capability, self.ptx = capability, {}
 
-    def compiled(self, factory, *variant):
-        return _Launcher(self, factory(*variant))
+    def compiled(self, factory, *variant, **options):
+        return _Launcher(self, factory(*variant), options)
 
-    def empty(self, shape, dtype):
+    def batched_matmul(self, *args):
+        with patch("kernels.cuda.blas.multiply"):
+            super().batched_matmul(*args)
+
+    def allow_shared_memory(self, kernel, size, *args):
+        assert size <= self.shared_memory
+
+    def zeros(self, shape, dtype):
         return np.zeros(shape, dtype)
 
     def to_device(self, array):
@@ -27,8 +35,8 @@ class DryCuda(Cuda):
 
 
 class _Launcher:
-    def __init__(self, device, kernel):
-        self.device, self.kernel = device, kernel
+    def __init__(self, device, kernel, options):
+        self.device, self.kernel, self.options = device, kernel, options
 
     def __getitem__(self, configuration):
         return self
@@ -38,5 +46,5 @@ class _Launcher:
             signature = tuple(typeof(arg) for arg in args)
             gpu = SimpleNamespace(compute_capability=self.device.capability)
             with patch("numba.cuda.dispatcher.get_current_device", return_value=gpu):
-                ptx, _ = cuda.compile_ptx(self.kernel, signature, cc=self.device.capability)
+                ptx, _ = cuda.compile_ptx(self.kernel, signature, cc=self.device.capability, **self.options)
             self.device.ptx[self.kernel.__name__] = ptx

@@ -3,7 +3,7 @@ import pytest
 
 from kernels.device import open_device
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
-from kernels.nn.cpu_regression import CpuRegression, regression_on
+from kernels.nn.cpu_regression import CpuRegression
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 
@@ -21,8 +21,7 @@ def samples(width):
 
 
 def both(data, setup):
-    fits = Regression(open_device("cpu"), data, setup), regression_on(open_device("cpu"), data, setup)
-    assert isinstance(fits[1], CpuRegression)
+    fits = Regression(open_device("cpu"), data, setup), CpuRegression(open_device("cpu"), data, setup)
     np.testing.assert_array_equal(fits[0].fit(), fits[1].fit())
     return [fit.adam.state.counts for fit in fits]
 
@@ -32,24 +31,24 @@ def both(data, setup):
     [(19, (38, 16, 2), 512), (2, (2, 1, 2), 1), (16, (16, 33, 15, 2), 300), (40, (80, 7, 32, 5, 2), 70)],
 )
 def test_it_finds_the_very_weights_that_the_stages_do(width, sizes, batch):
-    both(samples(width), RegressionSetup((MlpLayout(sizes),), (_ADAM,), batch, steps=100, patience=5))
+    both(samples(width), RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=100, patience=5))
 
 
 def test_wide_layers_differ_from_the_stages_only_by_rounding():
-    setup = RegressionSetup((MlpLayout((6, 290, 270, 2)),), (_ADAM._replace(rate=1e-5),), 40, steps=50, patience=5)
-    [staged], [ours] = (way(open_device("cpu"), samples(3), setup).fit() for way in (Regression, CpuRegression))
-    start = [setup.layouts[0].initial(np.random.default_rng(seed)) for seed in range(3)]
+    setup = RegressionSetup(MlpLayout((6, 290, 270, 2)), _ADAM._replace(rate=1e-5), 40, steps=50, patience=5)
+    staged, ours = (way(open_device("cpu"), samples(3), setup).fit() for way in (Regression, CpuRegression))
+    start = setup.layout.initial([np.random.default_rng(seed) for seed in range(3)])
     assert np.linalg.norm(ours - staged) < 0.01 * np.linalg.norm(staged - start)
 
 
 def test_a_member_that_has_stopped_takes_no_more_steps():
-    staged, ours = both(samples(5), RegressionSetup((MlpLayout((10, 16, 2)),), (_ADAM,), 64, steps=400, patience=1))
+    staged, ours = both(samples(5), RegressionSetup(MlpLayout((10, 16, 2)), _ADAM, 64, steps=400, patience=1))
     assert ours[2, STEPS] < ours[0, STEPS] == staged[2, STEPS]
 
 
 def test_a_row_that_is_not_finite_spoils_only_the_steps_that_drew_it():
     data = samples(5)
     data.inputs[data.choices[0, 0]] = np.nan
-    setup = RegressionSetup((MlpLayout((10, 9, 3, 2)),), (_ADAM._replace(sparsity=0),), 70, steps=100, patience=5)
+    setup = RegressionSetup(MlpLayout((10, 9, 3, 2)), _ADAM._replace(sparsity=0), 70, steps=100, patience=5)
     staged, ours = both(data, setup)
     assert 0 < ours[0, REFUSED] == staged[0, REFUSED] < 30

@@ -14,12 +14,13 @@ from numba.extending import overload
 from kernels import objectives
 from kernels.cuda import segments
 from kernels.cuda.fragments import fragment_layout, input_fragments
-from kernels.cuda.gemm import epilogue_kernel
+from kernels.cuda.gemm import elementwise_kernel
 from kernels.cuda.scoring import arrange
 from kernels.device import open_device
 from kernels.kohonen import train_map
 from kernels.matrix import Matrix
 from kernels.nn.adam import AdamSettings
+from kernels.nn.fitting import fit_networks
 from kernels.nn.layers import leaky
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.optimisers import OPTIMISERS, Bounds
@@ -62,13 +63,12 @@ def test_every_optimiser_and_objective_compiles():
 def test_fitting_and_the_kohonen_map_compile():
     gpu, rows = DryCuda(), np.ones((200, 3), np.float32)
     gpu.to_host, gpu.capture = np.copy, lambda work: work
-    setup = RegressionSetup(
-        (MlpLayout((6, 4, 2)), MlpLayout((6, 2))), (AdamSettings(0.1, sparsity=0.1),) * 2, batch=8, steps=1, patience=1
-    )
+    setup = RegressionSetup(MlpLayout((6, 4, 2)), AdamSettings(0.1, sparsity=0.1), batch=8, steps=1, patience=1)
+    fit_networks(gpu, samples(rows, rows[:, :2]), setup)
     Regression(gpu, samples(rows, rows[:, :2]), setup).fit()
     train_map(gpu, rows, (2, 2), seed=0)
-    gpu.compiled(epilogue_kernel, leaky)[1, 1](Matrix.of(rows[None]), ())
-    assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 4
+    gpu.compiled(elementwise_kernel, leaky, 0)[1, 1](*[Matrix.of(rows[None])] * 3, ())
+    assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 3
     assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam_update", "kohonen__sum_cells", "apply_"))
 
 

@@ -25,18 +25,31 @@ def samples(inputs, targets, members=2, validation=100):
 
 @pytest.mark.parametrize(
     ("m", "k", "n"),
-    [(1, 1, 1), (17, 33, 5), (256, 68, 64), (68, 2048, 6), (8200, 260, 130), (60, 8200, 6), (60, 8200, 1)],
+    [
+        (1, 1, 1),
+        (17, 33, 5),
+        (8200, 6, 70),
+        (256, 68, 64),
+        (68, 2048, 6),
+        (8200, 260, 130),
+        (60, 8200, 6),
+        (60, 8200, 1),
+    ],
 )
 @pytest.mark.parametrize("turned", [False, True])
-def test_products(device, m, k, n, turned):
-    rng = np.random.default_rng(0)
-    a, b = (rng.normal(size=(2, *shape)).astype(np.float32) for shape in ((m, k), (k, n)))
+@pytest.mark.parametrize("way", ["matmul", "batched_matmul"])
+def test_products(device, m, k, n, turned, way):
+    rng, members = np.random.default_rng(0), 1 if way == "matmul" else 2
+    a, b = (rng.normal(size=(members, *shape)).astype(np.float32) for shape in ((m, k), (k, n)))
     factors = [
         Matrix.of(device.to_device(each.mT)).transposed if turned else Matrix.of(device.to_device(each))
         for each in (a, b)
     ]
-    out, non_finite = device.to_device(np.full((2, m, n + 4), 7, np.float32)), device.to_device(np.zeros(2, np.int32))
-    again = device.capture(lambda: device.matmul(*factors, Matrix.of(out, n), flag_non_finite, non_finite))
+    out, non_finite = (
+        device.to_device(np.full((members, m, n + 4), 7, np.float32)),
+        device.to_device(np.zeros(2, np.int32)),
+    )
+    again = device.capture(lambda: getattr(device, way)(*factors, Matrix.of(out, n), flag_non_finite, non_finite))
     again()
     again()
     np.testing.assert_allclose(device.to_host(out)[..., :n], a @ b, atol=3e-3 * np.sqrt(k))
@@ -48,18 +61,16 @@ def test_products(device, m, k, n, turned):
 def test_fitting_gradients_match_pytorch(device, hidden, steps):
     rng, width = np.random.default_rng(0), 11 * (1 + steps)
     data = samples(2 * rng.normal(size=(500, 11)), rng.normal(size=(500, 2)))
-    layouts = (MlpLayout((width, *hidden, 2)), MlpLayout((width, 2)))
-    fit = Regression(device, data, RegressionSetup(layouts, (AdamSettings(0.01),) * 2, batch=70, steps=50, patience=1))
+    layout = MlpLayout((width, *hidden, 2))
+    fit = Regression(device, data, RegressionSetup(layout, AdamSettings(0.01), batch=70, steps=50, patience=1))
     fit.fit()  # away from the small start
     fit.find_gradients()
     for member, picked in enumerate(device.to_host(fit.batch.picked)):
         levels = ((torch.tensor(data.inputs[picked]).double() - 0.1) / 0.9).clamp(-3, 3)
         inputs = torch.cat([levels, (4 * levels).clamp(-1, 1)], 1) if steps else levels
-        weights = [variable(device.to_host(network.weights)[member]) for network in fit.networks]
-        outputs = sum(run(*pair, inputs) for pair in zip(layouts, weights, strict=True))
-        ((outputs - torch.tensor(data.targets[picked])) ** 2 / 2).sum(1).mean().backward()
-        for network, expected in zip(fit.networks, weights, strict=True):
-            assert_close(device.to_host(fit.adam.gradients(network).values)[member], expected.grad, device)
+        weights = variable(device.to_host(fit.network.weights)[member])
+        ((run(layout, weights, inputs) - torch.tensor(data.targets[picked])) ** 2 / 2).sum(1).mean().backward()
+        assert_close(device.to_host(fit.adam.gradients(fit.network).values)[member], weights.grad, device)
 
 
 def step_with(device, adam, network, gradients):
@@ -75,7 +86,7 @@ def step_with(device, adam, network, gradients):
 
 def test_adam_with_clipping_decay_and_sparsity_matches_pytorch(device):
     rng, layout = np.random.default_rng(0), MlpLayout((5, 4, 1))
-    start = layout.initial(rng, last_gain=1)
+    [start] = layout.initial([rng], last_gain=1)
     network, theirs = Trainable(device, layout, start[None]), variable(start)
     ours = Adam(device, [(network, AdamSettings(0.01, 0.5, 0.02, 0.1))])
     reference = torch.optim.Adam([theirs], 0.01, weight_decay=0.02)
@@ -110,9 +121,9 @@ def test_early_stopping_keeps_the_weights_that_did_best_on_later_rows(device):
     inputs, layout = np.random.default_rng(0).normal(size=(400, 3)), MlpLayout((3, 1))
     targets = inputs[:, :1] * np.where(np.arange(400) < 300, 1, 0.3)[:, None]  # the rule weakens in the validation rows
     fit = Regression(
-        device, samples(inputs, targets), RegressionSetup((layout,), (AdamSettings(0.002),), 64, steps=5000, patience=3)
+        device, samples(inputs, targets), RegressionSetup(layout, AdamSettings(0.002), 64, steps=5000, patience=3)
     )
-    assert fit.fit()[0][:, 0] == pytest.approx(0.27, abs=0.08)
+    assert fit.fit()[:, 0] == pytest.approx(0.27, abs=0.08)
     assert device.to_host(fit.adam.state.counts).max() < 600
 
 

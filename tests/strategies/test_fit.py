@@ -1,9 +1,12 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.config.load import preset
+from bot.engine import training
 from bot.research.backtest import backtest
 from kernels.cpu import device as cpu
 from kernels.device import open_device
@@ -32,6 +35,21 @@ def test_windows_fitted_together_give_the_models_of_one_at_a_time(device, policy
     alone = [model_of(strategy, bars[: end + 1], device).checksum for end in ends]
     monkeypatch.setattr(device, "batch_bytes", 2**30)
     assert [model.checksum for model in models_of(strategy, bars, ends, device)] == alone
+
+
+class SmallGpu(cpu.Cpu):
+    name, shared_memory = "cuda", 0
+
+
+@pytest.mark.parametrize("policy", [{}, {"fit": {"kohonen": "70%"}}], ids=["default", "kohonen"])
+def test_windows_prepared_in_forks_give_the_models_of_one_at_a_time(policy, monkeypatch):
+    pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+    strategy, bars, ends = fitting(policy=policy, training={"window": 2500}), trending(4000), [2000, 2499, 2500, 3999]
+    alone = [model_of(strategy, bars[: end + 1], SmallGpu()).checksum for end in ends]
+    monkeypatch.setattr(training, "most_forks", lambda: 3)
+    monkeypatch.setattr(training, "in_forks", spy := Mock(wraps=training.in_forks))
+    assert [model.checksum for model in models_of(strategy, bars, ends, SmallGpu())] == alone
+    spy.assert_called_once()
 
 
 @settings(max_examples=15)

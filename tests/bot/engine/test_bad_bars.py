@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.markets import generate
 from benchmarks.untradeable import FLAWS, MILD, WALKS, bars_of, flawed, opens
@@ -12,6 +14,7 @@ from bot.research.backtest import backtest
 from bot.research.summary import summarise
 from kernels import indicators
 from kernels.device import open_device
+from kernels.screening import despike, despiked_alike
 from strategies.drift import drift_score
 from strategies.features.rows import Scaling
 from strategies.market.tradeability import PriceWatch, watch_prices
@@ -53,6 +56,16 @@ def test_a_model_does_not_depend_on_the_bars_after_a_spike_at_its_windows_end():
     strategy, bars = fitting(), scaled(BARS[:900], slice(699, None), 0.9)
     together = models_of(strategy, bars, [599, 699, 899])
     assert [each.name for each in together] == [model_of(strategy, bars[: end + 1]).name for end in (599, 699, 899)]
+
+
+@given(st.integers(0, 999))
+def test_looking_at_a_windows_ends_tells_whether_it_is_despiked_as_the_whole_is(seed):
+    rng = np.random.default_rng(seed)
+    bars, spans = scaled(BARS[:300], rng.integers(0, 300, 12), 1.003), np.sort(rng.integers(0, 301, (200, 2)))
+    whole = despike(bars, 20, 3.0)
+    expected = [despike(bars[start:stop], 20, 3.0).tobytes() == whole[start:stop].tobytes() for start, stop in spans]
+    assert 0 < sum(expected) < len(spans)
+    assert despiked_alike(bars, whole, spans, 20, 3.0).tolist() == expected
 
 
 def test_one_row_cannot_set_a_scale():

@@ -1,0 +1,43 @@
+"""Copies large arrays through pinned buffers on several cores. The driver's own copy uses one."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numba import cuda
+from numpy.typing import NDArray
+
+from kernels.arrays import DeviceArray
+from kernels.cpu.threads import parallel_range
+from kernels.cuda.context import checked
+
+LARGE = 2**25  # bytes; a smaller copy is over before the buffers are pinned
+_LANES, _PIECE = 8, 2**22
+
+
+@cache
+def _buffers() -> NDArray[np.uint8]:
+    return cuda.pinned_array((_LANES, _PIECE), np.uint8)
+
+
+def transfer(host: NDArray[Any], array: DeviceArray, stream: Any, to_device: bool) -> None:
+    """Copy one contiguous array to the other, once the stream's earlier work is done."""
+    flat, address, buffers = host.reshape(-1).view(np.uint8), array.device_ctypes_pointer.value, _buffers()
+    context, queue = checked(driver.cuCtxGetCurrent()), driver.CUstream(int(stream))
+
+    def copy(lane: int, stop: int) -> None:
+        checked(driver.cuCtxSetCurrent(context))
+        for at in range(0, len(flat), _PIECE):
+            if lane <= at // _PIECE % _LANES < stop:
+                piece, pinned = flat[at : at + _PIECE], buffers[lane, : len(flat) - at]
+                if to_device:
+                    pinned[:] = piece
+                    checked(driver.cuMemcpyHtoDAsync(address + at, pinned.ctypes.data, len(piece), queue))
+                else:
+                    checked(driver.cuMemcpyDtoHAsync(pinned.ctypes.data, address + at, len(piece), queue))
+                checked(driver.cuStreamSynchronize(queue))
+                if not to_device:
+                    piece[:] = pinned
+
+    parallel_range(copy, _LANES, len(flat) / _LANES / 10)

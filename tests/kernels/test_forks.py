@@ -1,0 +1,53 @@
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+from kernels import forks
+from kernels.forks import in_forks, in_parent, most_forks
+from kernels.workers import WorkerDiedError, in_order
+
+
+def where_and_sums(*arrays):
+    return os.getpid(), [array.sum() for array in arrays]
+
+
+def test_jobs_run_in_forks_and_their_requests_in_the_parent(monkeypatch):
+    monkeypatch.setattr(forks, "_ROOM", 4096)  # so that the larger arrays must take the pipe
+
+    def job(size):
+        return os.getpid(), *in_parent(where_and_sums, np.ones(3, np.uint8), np.arange(size), np.ones(5))
+
+    sizes = range(0, 1000, 100)
+    own, served, sums = zip(*in_order(in_forks([partial(job, size) for size in sizes], 3)), strict=True)
+    assert len(set(own) - {os.getpid()}) == 3
+    assert set(served) == {os.getpid()}
+    assert list(sums) == [[3, sum(range(size)), 5] for size in sizes]
+
+
+@pytest.mark.parametrize(
+    ("job", "error"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError),
+        (lambda: in_parent(int, "one"), ValueError),
+        (lambda: signal.raise_signal(signal.SIGKILL), WorkerDiedError),
+    ],
+)
+def test_a_failure_is_raised_and_ends_the_other_forks(job, error):
+    before, outcomes = set(multiprocessing.active_children()), in_forks([partial(time.sleep, 100), job], 2)
+    with pytest.raises(error):
+        list(in_order(outcomes))
+    outcomes.close()
+    for fork in set(multiprocessing.active_children()) - before:
+        fork.join(10)
+        assert not fork.is_alive()
+
+
+def test_another_programs_thread_does_not_fork():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(most_forks).result() == 1
