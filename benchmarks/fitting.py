@@ -13,13 +13,13 @@ from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
 from kernels.nn.encoding import encode
-from kernels.nn.fitting import fit_networks
+from kernels.nn.fitting import fit_networks, initial_weights
 from kernels.nn.regression import ROUND, Samples
 from kernels.weights import MlpLayout
 from strategies.mlp.fit import regression_setup
 from strategies.mlp.settings import MlpSettings
 
-_MEMBERS = 5
+_MEMBERS, _STEPS = 5, 1000
 
 
 class Case(NamedTuple):
@@ -29,7 +29,7 @@ class Case(NamedTuple):
     width: int
     hidden: tuple[int, ...]
     batch: int
-    steps: int = 1000
+    steps: int = _STEPS  # on the CPU; a GPU always takes the default
 
 
 CASES = (
@@ -56,13 +56,15 @@ def samples_of(windows: int, rows: int, width: int) -> Samples:
 
 
 def compare(device: Device, case: Case) -> None:
-    """Fit without early stops, so that all do the same work. Ours alone includes its set-up on the host."""
+    """Fit without early stops, so that all do the same work. Ours alone includes copying the samples."""
+    case = case._replace(steps=_STEPS) if device.name == "cuda" else case
     windows, layout = case.windows[device.name == "cuda"], MlpLayout((2 * case.width, *case.hidden, 2))
     samples, members = samples_of(windows, case.rows, case.width), windows * _MEMBERS
     keys = {"batch": case.batch, "steps": case.steps, "patience": case.steps}
     setup = regression_setup(MlpSettings.model_validate({"fit": keys}), 1)._replace(layout=layout)
-    seconds, ours = timed(lambda: fit_networks(device, samples, setup), 5)
-    early = fit_networks(device, samples, setup._replace(steps=ROUND))
+    start = initial_weights(layout, samples.seeds)
+    seconds, ours = timed(lambda: fit_networks(device, samples, setup, start), 5)
+    early = fit_networks(device, samples, setup._replace(steps=ROUND), start)
     inputs = encode(samples.inputs[: case.rows], *samples.scaling[0], True)
 
     def forecasts(weights: Float32s) -> Float32s:
@@ -79,7 +81,7 @@ def compare(device: Device, case: Case) -> None:
         return theirs
 
     def groups(size: int) -> list[tuple[Data, list[Float32s]]]:
-        initial = list(map(layout.layers, layout.initial(list(map(np.random.default_rng, samples.seeds)))))
+        initial = list(map(layout.layers, start))
         parts = (slice(first, first + size) for first in range(0, members, size))
         return [
             (Data.of(samples, own, case.batch), list(map(np.array, zip(*initial[own], strict=True)))) for own in parts

@@ -1,7 +1,7 @@
-"""Runs jobs in forks of this process, which hand their work for the GPU back to it.
+"""Runs short jobs in forks of this process, such as reading a folder's files or preparing a GPU's trainings.
 
-Preparing a training takes the host far longer than fitting it takes the GPU. Threads would queue for the GIL, and a
-new process takes longer to start than all the jobs to run. A fork is ready in milliseconds, but must not call CUDA.
+Threads would queue for the GIL, and a new process takes longer to start than all the jobs to run. A fork is ready in
+milliseconds. It must not call CUDA, so it hands that work back to its parent.
 """
 
 import gc
@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any
 
 from kernels.cpu import threads
@@ -75,25 +75,28 @@ def in_forks(jobs: Sequence[Callable[[], Result]], count: int) -> Generator[tupl
             forks.append(fork)
             link.far.close()
         while links:
-            for near in wait(links):
-                first, second = _receive(links[near].near)
+            ready: list[Any] = wait(links)
+            for near in ready:
+                first, second = _receive(near)
                 if isinstance(first, bytes):
                     links[near].answer(first, second)
                     continue
-                links[near].near.send(following := next(waiting, None))
+                near.send(following := next(waiting, None))
                 if following is None:
                     del links[near]
                 yield first, second
     finally:
         for fork in forks:
             fork.kill()
+        for fork in forks:
+            fork.join()
 
 
-def _receive(connection: Connection) -> Any:
+def _receive(connection: Any) -> Any:
     try:
         return connection.recv()
     except (EOFError, OSError):
-        raise WorkerDiedError("a process that prepares trainings was killed, or has crashed") from None
+        raise WorkerDiedError("a worker process was killed, or has crashed") from None
 
 
 def _serve(jobs: Sequence[Callable[[], object]], index: int | None, link: _Link, inherited: dict[Any, _Link]) -> None:

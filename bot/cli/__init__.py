@@ -58,8 +58,8 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we run our own threads, and its pool slows the start
-    # Imports make a million objects and no garbage. Searching them again and again, and at the exit, takes a second.
-    gc.set_threshold(50_000)
+    # Imports make many objects and no garbage. The collector would search them again and again, and at the exit.
+    gc.set_threshold(5000)
     atexit.register(gc.freeze)
     try:
         app()

@@ -37,7 +37,9 @@ def train(
         job_bytes = share * rows * (260 + 20 * strategy.policy.inputs.width)
         if (count := min(most_forks(), _FORKS_BYTES // job_bytes)) > 1:
             parts = (spans[first : first + share] for first in range(0, len(spans), share))
-            jobs = [partial(list[Model | Failure], _train_here(strategy, markets, panel, part, device)) for part in parts]
+            jobs = [
+                partial(list[Model | Failure], _train_here(strategy, markets, panel, part, device)) for part in parts
+            ]
             return chain.from_iterable(in_order(in_forks(jobs, count)))
     return _train_here(strategy, markets, panel, spans, device)
 

@@ -1,9 +1,13 @@
 """Reads the files of several symbols for one strategy. Whatever it leaves out, it tells in a note."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from operator import call
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -14,8 +18,10 @@ from bot.files.errors import option
 from bot.files.instruments import NO_ROW, InstrumentRow
 from bot.files.market_data import MarketData
 from bot.files.members import Members
-from bot.files.reader import BarFile
+from bot.files.reader import BarFile, read_bars
 from bot.text import listing, printable
+from kernels.forks import in_forks, most_forks
+from kernels.workers import in_order
 from strategies.market.bars import iso, longest_closure
 from strategies.market.instrument import Instrument
 from strategies.portfolio.panel import MAX_SYMBOLS, Panel
@@ -24,7 +30,7 @@ from strategies.settings import duration_text
 Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str]], BarFile]
 Read = TypeVar("Read")
 _MOST_ERRORS = 5
-_MOST_THREADS = 3  # much of a file's time is Python's, so more would only queue and take memory
+_MOST_THREADS, _FILES_A_FORK = 3, 6
 
 
 def read_portfolio(
@@ -60,7 +66,7 @@ def read_portfolio(
         columns += links[symbol].inputs.further_columns if symbol in links else ()
         return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
 
-    bars = read_all(wanted, read_one)
+    bars = read_all(wanted, read_one, may_fork=read is read_bars)  # another reader may keep notes of its own
     timeframe = _common_timeframe({files[symbol][0].name: file for symbol, file in bars.items()})
     strategy = members.strategy(timeframe, {symbol: file.spreads.point for symbol, file in bars.items()})
     paths = [files[symbol][0] for symbol in wanted]
@@ -80,22 +86,45 @@ def _require_one_file(files: Mapping[str, Sequence[Path]], symbols: Sequence[str
         )
 
 
-def read_all(symbols: Sequence[str], read_one: Callable[[str], Read]) -> dict[str, Read]:
+def read_all(symbols: Sequence[str], read_one: Callable[[str], Read], may_fork: bool = False) -> dict[str, Read]:
     """Read each symbol. Several bad files are named at once, which spares the user a run for each."""
-    files, errors, threads = {}, [], ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
-    try:
-        for symbol, reading in [(symbol, threads.submit(read_one, symbol)) for symbol in symbols]:
-            try:
-                files[symbol] = reading.result()
-            except UserError as error:
-                errors.append(str(error))
-                if len(errors) == _MOST_ERRORS:
-                    break
-    finally:
-        threads.shutdown(cancel_futures=True)
+    files: dict[str, Read] = {}
+    errors: list[str] = []
+    with closing(_outcomes([partial(_outcome, read_one, symbol) for symbol in symbols], may_fork)) as outcomes:
+        for symbol, outcome in zip(symbols, outcomes, strict=True):
+            if not isinstance(outcome, _Refusal):
+                files[symbol] = outcome
+            elif len(errors := [*errors, outcome.text]) == _MOST_ERRORS:
+                break
     if errors:
         raise UserError("\n".join(errors))
     return files
+
+
+class _Refusal(NamedTuple):
+    text: str
+
+
+def _outcome(read_one: Callable[[str], Read], symbol: str) -> Read | _Refusal:
+    try:
+        return read_one(symbol)
+    except UserError as error:
+        return _Refusal(str(error))
+
+
+def _outcomes(jobs: Sequence[Callable[[], Read]], may_fork: bool) -> Generator[Read]:
+    """Run the jobs side by side. Much of a file's time is Python's, so threads gain little and forks much."""
+    count = min(most_forks(), len(jobs) // _FILES_A_FORK)
+    if may_fork and count > _MOST_THREADS and threading.active_count() == 1:
+        yield jobs[0]()  # loads the kernels once for all
+        with closing(in_forks(jobs[1:], count)) as outcomes:
+            yield from in_order(outcomes)
+        return
+    threads = ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
+    try:
+        yield from threads.map(call, jobs)
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def _common_timeframe(files: Mapping[str, BarFile]) -> int:

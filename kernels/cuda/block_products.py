@@ -34,9 +34,9 @@ class Product(NamedTuple):
     rows: int
     columns: int
     depth: int
-    accumulates: bool
     warps: int  # of the block
     first_warp: int = 0  # so that products with few tiles can run side by side
+    accumulates: bool = False
 
     @property
     def tiles(self) -> int:

@@ -37,6 +37,7 @@ class Cuda(Launcher):
         self.description = f"cuda, {model}"
         self.batch_bytes = min(2**31, context.get_memory_info().free // 4)
         self.shared_memory: int = context.device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        self.multiprocessors: int = context.device.MULTIPROCESSOR_COUNT
         self.stream = cuda.stream()
         # A driver alone proves little: the compiler may be missing or too new for it.
         probe = self.to_device(np.zeros(1))

@@ -109,6 +109,8 @@ def batched_matmul(
 ) -> None:
     if a.columns <= _SHALLOW and a.column_step == 1:
         _elementwise(device, a, b, out, epilogue, args, a.columns)
+    elif b.columns <= _SHALLOW and a.columns < _LONG:
+        _fused(device, a, b, out, epilogue, args)
     else:
         _by_blas(device, a, b, out, epilogue, args, is_batched=True)
 

@@ -1,6 +1,7 @@
 """Trains Habi offline: each step clones the teacher and fits the critic to simulated outcomes."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -134,7 +135,8 @@ class OfflineTrainer:
         self.outcomes, self._refused = (filled(device, (params.batch * params.candidates,)) for _ in range(2))
         self.beta = filled(device, (3,), value=[math.log(params.beta), 0, 0])
         self._kl = filled(device, (params.batch, networks.decoder.layout.sizes[0]))
-        self._kl_sums = filled(device, (128,))
+        # A long sum takes two rounds, since few lanes would be slow.
+        self._kl_sums = [filled(device, (lanes,)) for lanes in ((2048, 128) if self._kl.size > 2**14 else (128,))]
         self._lasso = 1.0
 
     def study(self, states: int, steps: int, lasso: float) -> None:
@@ -145,8 +147,7 @@ class OfflineTrainer:
             step()
 
     def step(self) -> None:
-        self.find_gradients()
-        self.adam.step(self._adapt_beta)
+        self.adam.step(self.find_gradients, self._adapt_beta)
 
     def find_gradients(self) -> None:
         self.batch.draw()
@@ -170,7 +171,7 @@ class OfflineTrainer:
         self.clone.backward(self.gradients.decoder, then=self._align_codes)
 
     def _align_codes(self) -> None:
-        device, kl, sums = self._device, self._kl, self._kl_sums
+        device, kl = self._device, self._kl
         codes = self.prior.outputs, self.posterior.outputs
         device.parallel_for(
             _kl_gradient, (1, *kl.shape), codes, self.beta, (self.prior.deltas, self.posterior.deltas), kl
@@ -178,10 +179,12 @@ class OfflineTrainer:
         device.concurrently(
             lambda: self.prior.backward(self.gradients.prior),
             lambda: self.posterior.backward(self.gradients.posterior),
-            lambda: device.parallel_for(
-                _sum_kl, (1, 1, len(sums)), kl.reshape(kl.size), sums, self.beta, self.adam.state, self._lasso
-            ),
+            self._add_up_kl,
         )
+
+    def _add_up_kl(self) -> None:
+        for terms, sums in pairwise([self._kl.reshape(self._kl.size), *self._kl_sums]):
+            self._device.parallel_for(_sum_kl, (1, 1, len(sums)), terms, sums, self.beta, self.adam.state, self._lasso)
 
     def _fit_critic(self) -> None:
         self.critic_pass.forward(beside=self._simulate)
@@ -195,7 +198,9 @@ class OfflineTrainer:
 
     def _adapt_beta(self) -> None:
         rows, target, rate = self._params.batch, float(self._params.kl_target), float(self._params.beta_rate)
-        self._device.parallel_for(_step_beta, (1, 1, 1), self._kl_sums, rows, target, rate, self.adam.state, self.beta)
+        self._device.parallel_for(
+            _step_beta, (1, 1, 1), self._kl_sums[-1], rows, target, rate, self.adam.state, self.beta
+        )
 
     def diagnostics(self) -> dict[str, float]:
         """Return the losses and statistics of the last batch."""

@@ -103,8 +103,7 @@ class _Stage:
         self.critic_pass.forward()
 
     def step(self) -> None:
-        self.find_gradients()
-        self.adam.step()
+        self.adam.step(self.find_gradients)
 
 
 class CriticStage(_Stage):

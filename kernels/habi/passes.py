@@ -76,13 +76,27 @@ class Batch:
         self._device.parallel_for(_observe, (1, size, self.width), rows, states, self.picked, self.observations)
 
 
+class _Sampling(NamedTuple):
+    """Holds what all the samples of a step share."""
+
+    spreads: DeviceArray  # (codes, latent)
+    key: DeviceArray
+
+
+@device_function
+def _prepare_sampling(_: int, i: int, k: int, code: DeviceArray, stream: RandomStream, out: _Sampling) -> None:
+    out.spreads[i, k] = exp(code[0, i, np.uint64(out.spreads.shape[1] + k)] * float32(0.5))
+    if i == 0 and k == 0:
+        out.key[0] = _key(stream)
+
+
 @device_function
 def _sample(
-    i: int, n: int, k: int, code: DeviceArray, stream: RandomStream, count: int, noise: DeviceArray, out: DeviceArray
+    i: int, n: int, k: int, code: DeviceArray, how: _Sampling, count: int, noise: DeviceArray, out: DeviceArray
 ) -> None:
     row, latent = np.uint64(i * count + n), noise.shape[1]
-    noise[row, k] = drawn = roughly_normal(_key(stream), (i * count + n) * latent + k)
-    out[0, row, k] = code[0, i, k] + exp(code[0, i, np.uint64(latent + k)] * float32(0.5)) * drawn
+    noise[row, k] = drawn = roughly_normal(how.key[0], (i * count + n) * latent + k)
+    out[0, row, k] = code[0, i, k] + how.spreads[i, k] * drawn
 
 
 @device_function
@@ -117,12 +131,15 @@ class ActorPass:
         self._device, self._source, self._count, self._stream = device, source, count, stream
         self.decoder = MlpPass(device, decoder, rows)
         self.noise = filled(device, (rows, decoder.layout.sizes[0]))
+        spreads = filled(device, (rows // count, self.noise.shape[1]))
+        self._sampling = _Sampling(spreads, filled(device, (1,), np.uint64))
         self.actions = input_rows(device, 1, rows, ACTION)
 
     def forward(self) -> None:
         device, decoder, code = self._device, self.decoder, self._source.outputs
         shape = code.shape[1], self._count, self.noise.shape[1]
-        device.parallel_for(_sample, shape, code, self._stream, self._count, self.noise, decoder.inputs)
+        device.parallel_for(_prepare_sampling, (1, *shape[::2]), code, self._stream, self._sampling)
+        device.parallel_for(_sample, shape, code, self._sampling, self._count, self.noise, decoder.inputs)
         decoder.forward()
         device.parallel_for(_squash, decoder.outputs.shape, decoder.outputs, self.actions)
 

@@ -132,8 +132,10 @@ class Adam:
     def gradients(self, network: Trainable) -> Gradients:
         return Gradients(self._arrays[network][0], self.state.non_finite)
 
-    def step(self, *beside: Work) -> None:
-        """Apply the gradients. `beside` is work that must see the same `state` as this step."""
+    def step(self, find_gradients: Work, *beside: Work) -> None:
+        """Find the gradients and apply them. `beside` is work that must see the same `state` as this step."""
+        sparse = [network for network, settings in self._settings.items() if settings.sparsity]
+        self._device.concurrently(find_gradients, *(partial(self._measure_inputs, network) for network in sparse))
         self._device.concurrently(*(partial(self._move, network) for network in self._settings), *beside)
         self._device.parallel_for(count_step, (len(self.state.non_finite), 1, 1), self.state)
 
@@ -142,11 +144,14 @@ class Adam:
         lasso = network.weights, self.gradients(network).values, self._lengths[network]
         return Operands(arrays, lasso, self.state, self._settings[network])
 
+    def _measure_inputs(self, network: Trainable) -> None:
+        (inputs, width), lengths = network.layout.sizes[:2], self._lengths[network]
+        self._device.parallel_for(input_norms, (len(lengths), 1, inputs), network.weights, width, lengths)
+
     def _move(self, network: Trainable) -> None:
         device, (arrays, lasso, _, settings) = self._device, self.operands(network)
         members, size = network.weights.shape
         if settings.sparsity:
             inputs, width = network.layout.sizes[:2]
-            device.parallel_for(input_norms, (members, 1, inputs), network.weights, width, self._lengths[network])
             device.parallel_for(add_group_lasso, (members, inputs, width), lasso, width, self.state, settings)
         device.parallel_for(update_weight, (members, 1, size), arrays, self.state, settings)

@@ -308,8 +308,8 @@ class CpuRegression(Members):
     def suits(layout: MlpLayout) -> bool:
         return len(layout.sizes) > 2 and layout.sizes[-1] == _OUTPUTS
 
-    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
-        super().__init__(device, samples, setup)
+    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
+        super().__init__(device, samples, setup, weights)
         self._samples = samples
 
     def fit(self) -> Float32s:

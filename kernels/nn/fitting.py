@@ -1,18 +1,51 @@
-"""Chooses the quickest way to fit networks on a device."""
+"""Fits networks in the quickest way that a device has for their size."""
 
-from kernels.arrays import Float32s
+import numpy as np
+
+from kernels.arrays import Float32s, Integers
+from kernels.cpu.threads import parallel_range
 from kernels.device import Device
 from kernels.nn.cpu_regression import CpuRegression
 from kernels.nn.regression import Regression, RegressionSetup, Samples
+from kernels.weights import MlpLayout
+
+_ALIGNED = 8  # neurons; cuBLAS takes twice as long on other widths
 
 
-def fit_networks(device: Device, samples: Samples, setup: RegressionSetup) -> Float32s:
-    """Return each member's weights at its best validation. The way depends on neither the members nor their rows."""
-    if device.name == "cuda":
-        from kernels.nn.cuda_regression import CudaRegression
+def initial_weights(layout: MlpLayout, seeds: Integers) -> Float32s:
+    weights = np.empty((len(seeds), layout.size), np.float32)
 
-        if CudaRegression.suits(setup.layout, device):
-            return CudaRegression(device, samples, setup).fit()
-    elif CpuRegression.suits(setup.layout):
-        return CpuRegression(device, samples, setup).fit()
-    return Regression(device, samples, setup).fit()
+    def draw(start: int, stop: int) -> None:
+        weights[start:stop] = layout.initial(list(map(np.random.default_rng, seeds[start:stop])))
+
+    parallel_range(draw, len(seeds), 10 * layout.size * (layout.size > 10_000))  # small draws would queue for the GIL
+    return weights
+
+
+def fit_networks(device: Device, samples: Samples, setup: RegressionSetup, weights: Float32s) -> Float32s:
+    """Train from these weights, and return each member's at its best validation. No member affects another."""
+    if device.name == "cpu":
+        return (CpuRegression if CpuRegression.suits(setup.layout) else Regression)(
+            device, samples, setup, weights
+        ).fit()
+    from kernels.nn.resident.regression import ResidentRegression
+
+    if ResidentRegression.suits(setup.layout, device):
+        return ResidentRegression(device, samples, setup, weights).fit()
+    inputs, *hidden, outputs = setup.layout.sizes
+    wider = MlpLayout((inputs, *(-(-width // _ALIGNED) * _ALIGNED for width in hidden), outputs))
+    # The added neurons have no weights in or out, so no gradient ever reaches them.
+    found = Regression(device, samples, setup._replace(layout=wider), _resized(weights, setup.layout, wider)).fit()
+    return _resized(found, wider, setup.layout)
+
+
+def _resized(weights: Float32s, layout: MlpLayout, other: MlpLayout) -> Float32s:
+    """Add neurons of zeros to the end of each layer, or cut them off."""
+    if layout == other:
+        return weights
+    out = np.zeros((len(weights), other.size), np.float32)
+    for own, resized in zip(weights, out, strict=True):
+        for old, new in zip(layout.layers(own), other.layers(resized), strict=True):
+            rows, columns = min(len(old), len(new)) - 1, min(old.shape[1], new.shape[1])
+            new[:rows, :columns], new[-1, :columns] = old[:rows, :columns], old[-1, :columns]
+    return out

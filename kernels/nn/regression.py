@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
+from numba import float32, int32, uint32
 
-from kernels.arrays import DeviceArray, Float32s, Integers
-from kernels.cpu.threads import parallel_range
+from kernels.arrays import DeviceArray, Float32s
 from kernels.device import Device, filled
 from kernels.jit import device_function
 from kernels.nn.adam import Adam, AdamSettings, Trainable, steps_taken
@@ -41,28 +40,42 @@ class RegressionSetup(NamedTuple):
     patience: int  # validations without gain after which a member stops
 
 
-@device_function
-def training_row(m: int, i: int, samples: Samples, taken: int) -> int:
-    """Draw the i-th row of the batch that follows so many steps."""
-    key = branch(samples.seeds[m], taken)
-    return samples.choices[m, np.uint32(below(key, i, samples.counts[m, TRAIN]))]
+class Member(NamedTuple):
+    """Holds one member's part of `Samples`."""
+
+    choices: DeviceArray
+    training: int
+    validation: int
+    shift: int
+    seed: int
 
 
 @device_function
-def validation_row(m: int, i: int, samples: Samples) -> int:
-    """Return the i-th validation row, or the last if there are fewer."""
+def member_of(samples: Samples, m: int) -> Member:
     counts = samples.counts[m]
-    return samples.choices[m, np.uint32(counts[TRAIN] + min(i, counts[VALIDATE] - 1))]
+    return Member(samples.choices[m], uint32(counts[TRAIN]), int32(counts[VALIDATE]), counts[SHIFT], samples.seeds[m])
+
+
+@device_function
+def training_row(own: Member, taken: int, i: int) -> int:
+    """Draw the i-th row of the batch that follows so many steps."""
+    return own.choices[uint32(below(branch(own.seed, taken), i, own.training))]
+
+
+@device_function
+def validation_row(own: Member, i: int) -> int:
+    """Return the i-th validation row, or the last if there are fewer."""
+    return own.choices[uint32(own.training + min(i, own.validation - 1))]
 
 
 @device_function
 def draw_batch(m: int, _: int, i: int, samples: Samples, counts: DeviceArray, picked: DeviceArray) -> None:
-    picked[m, i] = training_row(m, i, samples, steps_taken(counts, m))
+    picked[m, i] = training_row(member_of(samples, m), steps_taken(counts, m), i)
 
 
 @device_function
 def _validation_chunk(m: int, _: int, i: int, samples: Samples, first: int, picked: DeviceArray) -> None:
-    picked[m, i] = validation_row(m, first + i, samples)
+    picked[m, i] = validation_row(member_of(samples, m), first + i)
 
 
 @device_function
@@ -116,16 +129,6 @@ def _save_best(m: int, _: int, k: int, stalls: DeviceArray, weights: DeviceArray
         best[m, k] = weights[m, k]
 
 
-def _initial_weights(layout: MlpLayout, seeds: Integers) -> Float32s:
-    weights = np.empty((len(seeds), layout.size), np.float32)
-
-    def draw(start: int, stop: int) -> None:
-        weights[start:stop] = layout.initial(list(map(np.random.default_rng, seeds[start:stop])))
-
-    parallel_range(draw, len(seeds), 10 * layout.size * (layout.size > 10_000))  # small draws would queue for the GIL
-    return weights
-
-
 class _Batch(MlpPass):
     """Runs the rows picked for each member through its network."""
 
@@ -145,9 +148,10 @@ class _Batch(MlpPass):
 class Members:
     """Holds the members' networks, from their initial weights on, and the record of their validations."""
 
-    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
+    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
         self._device, self._setup, self._members = device, setup, len(samples.seeds)
-        self.network = Trainable(device, setup.layout, _initial_weights(setup.layout, samples.seeds))
+        self.network = Trainable(device, setup.layout, weights)
+        self._validation_rows = int(samples.counts[:, VALIDATE].max())
         # Noise in a gradient's mean falls with the root of the rows, and so may the penalty that holds it down.
         penalty_scale = np.sqrt(10_000 / samples.counts[:, TRAIN]).astype(np.float32)
         self.adam = Adam(device, [(self.network, setup.adam_settings)], penalty_scale)
@@ -179,11 +183,10 @@ class Members:
 class Regression(Members):
     """Takes each stage of a step for all members in one launch. It suits networks of any size, on either device."""
 
-    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup) -> None:
+    def __init__(self, device: Device, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
         """Copy `samples` from the host to the device."""
-        super().__init__(device, samples, setup)
+        super().__init__(device, samples, setup, weights)
         self._samples = Samples(*map(device.to_device, samples))
-        self._validation_rows = int(samples.counts[:, VALIDATE].max())
         self.batch = _Batch(device, self._samples, self.network, setup.batch)
         self._chunk = _Batch(device, self._samples, Mlp(setup.layout, self.network.averaged), _CHUNK)
 
@@ -201,8 +204,7 @@ class Regression(Members):
         batch.backward(self.adam.gradients(self.network))
 
     def _learn(self) -> None:
-        self.find_gradients()
-        self.adam.step()
+        self.adam.step(self.find_gradients)
 
     def _validate(self) -> None:
         device, chunk, members = self._device, self._chunk, self._members

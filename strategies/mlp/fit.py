@@ -13,7 +13,7 @@ from kernels.device import Device
 from kernels.forks import in_parent
 from kernels.nn.adam import AdamSettings
 from kernels.nn.encoding import encode
-from kernels.nn.fitting import fit_networks
+from kernels.nn.fitting import fit_networks, initial_weights
 from kernels.nn.regression import RegressionSetup, Samples
 from kernels.records import TARGET
 from kernels.weights import MlpLayout
@@ -104,7 +104,9 @@ class FittedMlp(WindowFitter):
         sets = [own if isinstance(own, Failure) else training_set(settings, own, device, seed) for own, seed in blocks]
         usable, fits = (each for each in sets if isinstance(each, TrainingSet)), deque[Fit]()
         for setup, group in groupby(usable, lambda each: regression_setup(settings, len(each.blocks))):
-            networks = in_parent(fit_networks, device, _samples(alike := list(group), members), setup)
+            samples = _samples(alike := list(group), members)
+            networks = in_parent(fit_networks, device, samples, setup, initial_weights(setup.layout, samples.seeds))
+            del samples  # it is large
             fits += map(self._validated, alike, np.split(networks, len(alike)))
         return [each if isinstance(each, Failure) else fits.popleft() for each in sets]
 

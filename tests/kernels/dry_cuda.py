@@ -12,7 +12,7 @@ from kernels.cuda.device import Cuda
 
 class DryCuda(Cuda):
     stream = recording = None
-    shared_memory = 227 * 1024
+    shared_memory, multiprocessors = 227 * 1024, 132
 
     def __init__(self, capability=(9, 0)):
         self.capability, self.ptx = capability, {}

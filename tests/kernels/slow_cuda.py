@@ -12,11 +12,11 @@ from kernels.cpu.device import Cpu
 class SlowCuda(Cpu):
     """Runs block kernels itself and all else on the CPU. It also stands in for the `cuda` module that they call."""
 
-    stream, shared_memory = None, 0
+    stream, shared_memory, multiprocessors = None, 0, 0
 
     def __init__(self):
         self._own = threading.local()
-        self.shared, self.atomic = SimpleNamespace(array=lambda *_: self._room), SimpleNamespace(inc=_increment)
+        self.shared, self.atomic = SimpleNamespace(array=self._shared_array), SimpleNamespace(inc=_increment)
         self.local = SimpleNamespace(array=lambda shape, _: np.full(shape, np.nan, np.float32))
 
     def compiled(self, factory, *variant, **_):
@@ -51,8 +51,11 @@ class SlowCuda(Cpu):
 
         with ThreadPoolExecutor(threads) as pool:
             for x, y in np.ndindex(grid):
-                self.blockIdx, self._room = SimpleNamespace(x=x, y=y), np.full(size // 4, np.nan, np.float32)
+                self.blockIdx, self._size, self._shared = SimpleNamespace(x=x, y=y), size // 4, {}
                 list(pool.map(run, range(threads)))
+
+    def _shared_array(self, shape, kind):
+        return self._shared.setdefault((shape, kind), np.full(shape or self._size, np.nan).astype(kind.name))
 
     @property
     def threadIdx(self):  # noqa: N802

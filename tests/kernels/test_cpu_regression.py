@@ -4,6 +4,7 @@ import pytest
 from kernels.device import open_device
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
 from kernels.nn.cpu_regression import CpuRegression
+from kernels.nn.fitting import initial_weights
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 
@@ -20,8 +21,13 @@ def samples(width):
     return Samples(inputs, targets, choices, counts, scaling, np.arange(3, dtype=np.uint64))
 
 
+def start(data, setup):
+    """Return the arguments of a fit."""
+    return data, setup, initial_weights(setup.layout, data.seeds)
+
+
 def both(data, setup):
-    fits = Regression(open_device("cpu"), data, setup), CpuRegression(open_device("cpu"), data, setup)
+    fits = Regression(open_device("cpu"), *start(data, setup)), CpuRegression(open_device("cpu"), *start(data, setup))
     np.testing.assert_array_equal(fits[0].fit(), fits[1].fit())
     return [fit.adam.state.counts for fit in fits]
 
@@ -36,9 +42,8 @@ def test_it_finds_the_very_weights_that_the_stages_do(width, sizes, batch):
 
 def test_wide_layers_differ_from_the_stages_only_by_rounding():
     setup = RegressionSetup(MlpLayout((6, 290, 270, 2)), _ADAM._replace(rate=1e-5), 40, steps=50, patience=5)
-    staged, ours = (way(open_device("cpu"), samples(3), setup).fit() for way in (Regression, CpuRegression))
-    start = setup.layout.initial([np.random.default_rng(seed) for seed in range(3)])
-    assert np.linalg.norm(ours - staged) < 0.01 * np.linalg.norm(staged - start)
+    staged, ours = (way(open_device("cpu"), *start(samples(3), setup)).fit() for way in (Regression, CpuRegression))
+    assert np.linalg.norm(ours - staged) < 0.01 * np.linalg.norm(staged - start(samples(3), setup)[2])
 
 
 def test_a_member_that_has_stopped_takes_no_more_steps():

@@ -32,6 +32,7 @@ from tests import reference
 from tests.helpers import block_of, habi, model_of, trending
 from tests.kernels.dry_cuda import DryCuda
 from tests.kernels.problems import problem
+from tests.kernels.test_cpu_regression import start
 from tests.kernels.test_nn import samples
 
 overload(cuda.ffs, target="cpu")(lambda mask: lambda mask: trailing_zeros(mask) + 1)
@@ -64,11 +65,11 @@ def test_fitting_and_the_kohonen_map_compile():
     gpu, rows = DryCuda(), np.ones((200, 3), np.float32)
     gpu.to_host, gpu.capture = np.copy, lambda work: work
     setup = RegressionSetup(MlpLayout((6, 4, 2)), AdamSettings(0.1, sparsity=0.1), batch=8, steps=1, patience=1)
-    fit_networks(gpu, samples(rows, rows[:, :2]), setup)
-    Regression(gpu, samples(rows, rows[:, :2]), setup).fit()
+    fit_networks(gpu, *start(samples(rows, rows[:, :2]), setup))
+    Regression(gpu, *start(samples(rows, rows[:, :2]), setup)).fit()
     train_map(gpu, rows, (2, 2), seed=0)
     gpu.compiled(elementwise_kernel, leaky, 0)[1, 1](*[Matrix.of(rows[None])] * 3, ())
-    assert sum("tf32" in ptx for ptx in gpu.ptx.values()) == 3
+    assert {name.split("_")[0] for name, ptx in gpu.ptx.items() if "tf32" in ptx} == {"learn", "validate", "matmul"}
     assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam_update", "kohonen__sum_cells", "apply_"))
 
 

@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -43,9 +45,18 @@ def test_a_failure_is_raised_and_ends_the_other_forks(job, error):
     with pytest.raises(error):
         list(in_order(outcomes))
     outcomes.close()
-    for fork in set(multiprocessing.active_children()) - before:
-        fork.join(10)
-        assert not fork.is_alive()
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_forks_end_when_their_parent_is_killed():
+    program = """
+import signal
+from kernels.forks import in_forks, in_parent
+next(in_forks([lambda: in_parent(signal.raise_signal, signal.SIGKILL)] * 3, 3))
+"""
+    # The forks share its pipes, so this returns only when all have ended.
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (-signal.SIGKILL, b"")
 
 
 def test_another_programs_thread_does_not_fork():

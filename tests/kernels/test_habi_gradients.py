@@ -135,7 +135,7 @@ def test_the_policy_step_adds_both_paths_and_leaves_the_critic_frozen(device):
     (-twin.value(code, actions).mean()).backward()
     twin.check(prior=policy.gradients[0], decoder=policy.gradients[1])
 
-    policy.adam.step()
+    policy.adam.step(lambda: None)
     moved = {
         name
         for name, each in networks._asdict().items()

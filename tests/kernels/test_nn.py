@@ -10,6 +10,7 @@ from kernels.nn.encoding import encode
 from kernels.nn.layers import flag_non_finite
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
+from tests.kernels.test_cpu_regression import start
 from tests.kernels.torch_twins import assert_close, run, torch, variable
 
 
@@ -62,7 +63,7 @@ def test_fitting_gradients_match_pytorch(device, hidden, steps):
     rng, width = np.random.default_rng(0), 11 * (1 + steps)
     data = samples(2 * rng.normal(size=(500, 11)), rng.normal(size=(500, 2)))
     layout = MlpLayout((width, *hidden, 2))
-    fit = Regression(device, data, RegressionSetup(layout, AdamSettings(0.01), batch=70, steps=50, patience=1))
+    fit = Regression(device, *start(data, RegressionSetup(layout, AdamSettings(0.01), batch=70, steps=50, patience=1)))
     fit.fit()  # away from the small start
     fit.find_gradients()
     for member, picked in enumerate(device.to_host(fit.batch.picked)):
@@ -81,13 +82,13 @@ def step_with(device, adam, network, gradients):
     device.matmul(
         one, Matrix.of(device.to_device(np.float32(gradients)[:, None])), out, flag_non_finite, into.non_finite
     )
-    adam.step()
+    adam.step(lambda: None)
 
 
 def test_adam_with_clipping_decay_and_sparsity_matches_pytorch(device):
     rng, layout = np.random.default_rng(0), MlpLayout((5, 4, 1))
-    [start] = layout.initial([rng], last_gain=1)
-    network, theirs = Trainable(device, layout, start[None]), variable(start)
+    [initial] = layout.initial([rng], last_gain=1)
+    network, theirs = Trainable(device, layout, initial[None]), variable(initial)
     ours = Adam(device, [(network, AdamSettings(0.01, 0.5, 0.02, 0.1))])
     reference = torch.optim.Adam([theirs], 0.01, weight_decay=0.02)
     for _ in range(20):
@@ -97,7 +98,7 @@ def test_adam_with_clipping_decay_and_sparsity_matches_pytorch(device):
         (theirs @ torch.tensor(gradient) + 0.1 * theirs[:20].reshape(5, 4).norm(dim=1).sum()).backward()
         torch.nn.utils.clip_grad_value_([theirs], 0.5)
         reference.step()
-    assert_close(device.to_host(network.weights)[0] - start, theirs - torch.tensor(start), device)
+    assert_close(device.to_host(network.weights)[0] - initial, theirs - torch.tensor(initial), device)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -121,7 +122,8 @@ def test_early_stopping_keeps_the_weights_that_did_best_on_later_rows(device):
     inputs, layout = np.random.default_rng(0).normal(size=(400, 3)), MlpLayout((3, 1))
     targets = inputs[:, :1] * np.where(np.arange(400) < 300, 1, 0.3)[:, None]  # the rule weakens in the validation rows
     fit = Regression(
-        device, samples(inputs, targets), RegressionSetup(layout, AdamSettings(0.002), 64, steps=5000, patience=3)
+        device,
+        *start(samples(inputs, targets), RegressionSetup(layout, AdamSettings(0.002), 64, steps=5000, patience=3)),
     )
     assert fit.fit()[:, 0] == pytest.approx(0.27, abs=0.08)
     assert device.to_host(fit.adam.state.counts).max() < 600

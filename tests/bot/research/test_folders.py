@@ -1,6 +1,7 @@
 import csv
 import json
 from datetime import date
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import habibot
 from bot.cli import app
 from bot.errors import UserError
+from bot.files import portfolio
 from bot.files.folder import list_files
 from bot.research.period import Period
 from bot.research.resolve import StrategyArgs, resolve_data, resolve_strategy
@@ -153,6 +155,26 @@ def test_only_several_symbols_are_held_to_a_portfolios_rules(tmp_path):
     assert resolve(tmp_path / "A.csv", online).strategy.policy.fine_tune_every
     with pytest.raises(UserError, match="online"):
         resolve(tmp_path, online)
+
+
+def test_a_folder_read_in_forks_gives_the_same_bars_errors_and_trials(tmp_path, monkeypatch):
+    def outcome():
+        with pytest.raises(UserError) as error:
+            resolve(tmp_path / "bad")
+        [trial] = build_trials([tmp_path / "good"], (), StrategyArgs(None), Period.of(None, None))
+        return [bars.tobytes() for bars in resolve(tmp_path / "good").panel().bars], str(error.value), trial.cache_key
+
+    for name in ("good", "bad"):
+        fill(tmp_path / name, *(f"{letter}.csv" for letter in "ABCDEFGH"))
+    for letter in "BDG":
+        (tmp_path / "bad" / f"{letter}.csv").write_text("time,close\n")
+    expected = outcome()
+    monkeypatch.setattr(portfolio, "_FILES_A_FORK", 1)
+    monkeypatch.setattr(portfolio, "most_forks", lambda: 4)
+    monkeypatch.setattr(portfolio.threading, "active_count", lambda: 1)
+    monkeypatch.setattr(portfolio, "in_forks", spy := Mock(wraps=portfolio.in_forks))
+    assert outcome() == expected
+    assert spy.call_count == 2
 
 
 def test_each_symbol_may_have_its_own_zone(tmp_path):

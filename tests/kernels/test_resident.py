@@ -5,14 +5,17 @@ pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 
 from kernels.cuda import block_products
 from kernels.device import open_device
-from kernels.nn import cuda_regression, regression
+from kernels.nn import regression
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
-from kernels.nn.cuda_regression import CudaRegression
-from kernels.nn.fitting import fit_networks
+from kernels.nn.fitting import fit_networks, initial_weights
 from kernels.nn.regression import Regression, RegressionSetup
+from kernels.nn.resident import passes, update
+from kernels.nn.resident import regression as resident
+from kernels.nn.resident.plan import Block, laid_out
+from kernels.nn.resident.regression import ResidentRegression
 from kernels.weights import MlpLayout
 from tests.kernels.slow_cuda import SlowCuda
-from tests.kernels.test_cpu_regression import samples
+from tests.kernels.test_cpu_regression import samples, start
 
 _ADAM = AdamSettings(0.001, decay=3e-4, sparsity=0.0025, averaging=0.05)
 on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
@@ -24,22 +27,23 @@ def only(data, members):
 
 def distance(found, expected, setup):
     """Return how far apart two fits are, as a share of how far the expected one moved."""
-    start = setup.layout.initial([np.random.default_rng(seed) for seed in range(len(found))])
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected - start)
+    return np.linalg.norm(found - expected) / np.linalg.norm(
+        expected - initial_weights(setup.layout, range(len(found)))
+    )
 
 
 @pytest.mark.parametrize(("width", "sizes", "batch"), [(9, (18, 17, 3, 2), 40), (34, (34, 2), 70)])
 def test_the_kernels_find_the_weights_and_losses_that_the_stages_do(monkeypatch, width, sizes, batch):
     gpu, data = SlowCuda(), only(samples(width), [0])
     data.counts[0, 1], setup = 67, RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=2, patience=5)
-    for module in (cuda_regression, regression):
+    for module in (resident, regression):
         monkeypatch.setattr(module, "ROUND", 2)
-    for module in (cuda_regression, block_products):
+    for module in (resident, passes, update, block_products):
         monkeypatch.setattr(module, "cuda", gpu)
     monkeypatch.setattr(block_products, "multiply_add", gpu.multiply_add)
-    monkeypatch.setattr(cuda_regression, "_SLICE", 64)
-    monkeypatch.setattr(cuda_regression, "_plan", lambda *shape: cuda_regression._laid_out(*shape[:2], 32, 2, 1))
-    ours, staged = CudaRegression(gpu, data, setup), Regression(open_device("cpu"), data, setup)
+    monkeypatch.setattr(resident, "_SLICE", 64)
+    monkeypatch.setattr(resident, "plan_for", lambda *shape: laid_out(*shape[:2], Block(32, 2, 1)))
+    ours, staged = ResidentRegression(gpu, *start(data, setup)), Regression(open_device("cpu"), *start(data, setup))
     assert distance(ours.fit(), staged.fit(), setup) < 1e-3
     assert ours._least == pytest.approx(staged._least, rel=1e-5)
 
@@ -51,7 +55,7 @@ def test_the_kernels_find_the_weights_and_losses_that_the_stages_do(monkeypatch,
 )
 def test_a_gpu_finds_nearly_the_weights_that_a_cpu_does(device, width, sizes, batch):
     data, setup = samples(width), RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=100, patience=5)
-    ours, staged = CudaRegression(device, data, setup), Regression(open_device("cpu"), data, setup)
+    ours, staged = ResidentRegression(device, *start(data, setup)), Regression(open_device("cpu"), *start(data, setup))
     assert distance(ours.fit(), staged.fit(), setup) < 0.05
     assert device.to_host(ours._least) == pytest.approx(staged._least, rel=0.01)
 
@@ -60,8 +64,8 @@ def test_a_gpu_finds_nearly_the_weights_that_a_cpu_does(device, width, sizes, ba
 def test_a_member_is_the_same_alone_and_beside_others(device, sizes, batch):
     data, setup = samples(19), RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=50, patience=1)
     copies = 100 if device.name == "cuda" else 1
-    together = fit_networks(device, only(data, [0, 1, 2] * copies), setup)
-    alone = [fit_networks(device, only(data, [member]), setup)[0] for member in range(3)]
+    together = fit_networks(device, *start(only(data, [0, 1, 2] * copies), setup))
+    alone = [fit_networks(device, *start(only(data, [member]), setup))[0] for member in range(3)]
     np.testing.assert_array_equal(together, alone * copies)
 
 
@@ -71,9 +75,16 @@ def test_a_gpu_stops_members_and_refuses_steps_as_a_cpu_does(device, batch):
     data = samples(5)
     data.targets[data.choices[0, 0]] = np.nan
     setup = RegressionSetup(MlpLayout((10, 16, 2)), _ADAM._replace(rate=0.01), batch, steps=400, patience=1)
-    ours, staged = CudaRegression(device, data, setup), Regression(open_device("cpu"), data, setup)
+    ours, staged = ResidentRegression(device, *start(data, setup)), Regression(open_device("cpu"), *start(data, setup))
     assert np.isfinite(ours.fit()).all()
     staged.fit()
     counts = device.to_host(ours.adam.state.counts)
     assert 0 < counts[0, REFUSED] <= staged.adam.state.counts[0, REFUSED]
     assert counts[2, STEPS] < counts[0].sum()
+
+
+def test_widening_layers_for_cublas_changes_no_weight():
+    gpu, setup = SlowCuda(), RegressionSetup(MlpLayout((10, 9, 3, 2)), _ADAM, 40, steps=50, patience=5)
+    gpu.name = "cuda"
+    widened, plain = (fit_networks(each, *start(samples(5), setup)) for each in (gpu, open_device("cpu")))
+    np.testing.assert_array_equal(widened, plain)

@@ -1,0 +1,80 @@
+"""Takes Adam's step on a block's weights. The shared formulas see its member as the only one."""
+
+from numba import cuda, float32, int32, int64, uint32, uint64
+
+from kernels.arrays import DeviceArray, DeviceArrays
+from kernels.jit import device_function
+from kernels.nn.adam import AdamSettings, AdamState, add_group_lasso, count_step, input_norms, update_weight
+from kernels.nn.layers import flag_non_finite
+from kernels.nn.resident.plan import Plan
+
+_HELD = 4  # weights that a thread updates at a time
+
+
+@device_function
+def copy_state(source: AdamState, member: int, out: AdamState, place: int) -> None:
+    if cuda.threadIdx.x == 0:
+        out.non_finite[place], out.penalty_scale[place] = source.non_finite[member], source.penalty_scale[member]
+        for k in range(2):
+            out.counts[place, k], out.corrections[place, k] = source.counts[member, k], source.corrections[member, k]
+
+
+@device_function
+def store(room: DeviceArray, start: int, plan: Plan, out: DeviceArray) -> None:
+    """Copy the weights or their sums to global memory."""
+    for first in range(0, plan.weights, plan.threads):
+        k = first + cuda.threadIdx.x
+        if k < plan.weights:
+            out[uint64(k)] = room[uint64(start + k)]
+
+
+@device_function
+def hand_in(room: DeviceArray, plan: Plan, slices: DeviceArray, arrived: DeviceArray, m: int) -> bool:
+    """Store this slice's sums. The member's last block to do so gets the total of all slices, and True."""
+    store(room, plan.sums, plan, slices[m, uint32(cuda.blockIdx.x)])
+    cuda.threadfence()
+    cuda.syncthreads()
+    last = uint32(cuda.gridDim.x - 1)
+    if not cuda.syncthreads_or(int32(cuda.threadIdx.x == 0 and cuda.atomic.inc(arrived, m, last) == last)):
+        return False
+    cuda.threadfence()
+    for k in range(cuda.threadIdx.x, plan.weights, plan.threads):
+        total = float32(0)
+        for part in range(cuda.gridDim.x):
+            total += slices[m, uint32(part), uint64(k)]
+        room[uint64(plan.sums + k)] = total
+    return True
+
+
+@device_function
+def update(room: DeviceArray, plan: Plan, kept: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
+    """Apply the sums and clear them. `kept` holds the averaged weights and the two moments, in global memory."""
+    thread, inputs, width = int64(uint32(cuda.threadIdx.x)), plan.sizes[0], plan.sizes[1]
+    for first in range(0, inputs, plan.threads):
+        if first + thread < inputs:
+            input_norms(0, 0, first + thread, room[None, :], width, room[None, plan.lengths :])
+    for first in range(0, plan.weights, plan.threads):
+        flag_non_finite(room[uint64(plan.sums + min(first + thread, plan.weights - 1))], 0, 0, 0, state.non_finite)
+    cuda.syncthreads()
+
+    held = cuda.local.array((6, 1, _HELD), float32)
+    weights, averaged, sums, means, squares, lengths = held[0], held[1], held[2], held[3], held[4], held[5]
+    count = min(_HELD, -(-plan.weights // plan.threads))
+    for first in range(0, plan.weights, count * plan.threads):
+        for n in range(count):  # all are read before any is written, so the reads overlap
+            k = uint32(min(first + n * plan.threads + thread, plan.weights - 1))
+            averaged[0, n], means[0, n], squares[0, n] = kept[0][k], kept[1][k], kept[2][k]
+            weights[0, n], sums[0, n] = room[k], room[uint64(plan.sums + k)]
+            if k < inputs * width:
+                lengths[0, n] = room[uint64(plan.lengths + k // uint32(width))]
+                add_group_lasso(0, n, 0, (weights, sums, lengths), 1, state, settings)
+        for n in range(count):
+            update_weight(0, 0, n, (weights, averaged, sums, means, squares), state, settings)
+        for n in range(count):
+            k = uint32(first + n * plan.threads + thread)
+            if k < plan.weights:
+                kept[0][k], kept[1][k], kept[2][k] = averaged[0, n], means[0, n], squares[0, n]
+                room[k], room[uint64(plan.sums + k)] = weights[0, n], float32(0)
+    cuda.syncthreads()
+    if thread == 0:
+        count_step(0, 0, 0, state)
