@@ -20,7 +20,8 @@ WORD = 32
 TILE = 256  # rows that go through a network together, on either device
 
 TradeTotals: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any]
-"""The side held, its price and rollover count at entry; then won, lost, buys and sells so far. Numbers or vectors."""
+"""The side held, its price and rollover count at entry; then the sums of the profits, of their magnitudes, of the
+trades' sides and of theirs. These need no branch, and give won, lost, buys and sells. Numbers or vectors."""
 
 
 class ScoringData(NamedTuple):
@@ -30,7 +31,7 @@ class ScoringData(NamedTuple):
     closed: Bools  # rows that force the position flat
     quotes: Floats  # ([SELL, BUY, NIGHTS, CONVERSION], quotes): where each row fills, then the closing quotes
     windows: Integers  # (windows, [first row, stop row, the quote at which the last trade closes])
-    rates: Rates
+    rates: Rates | None  # None if a profit is the difference of two quotes and no more, which halves the work
 
     def closed_words(self) -> NDArray[np.uint32]:
         return np.packbits(pad_rows(self.closed, TILE), bitorder="little").view(np.uint32)
@@ -55,6 +56,28 @@ def clip_signals(signals: int, closed: int, first: int, stop: int) -> int:
 
 
 @device_function
+def _held(entries: int, keeps: int, before: int) -> tuple[int, int]:
+    """Extend each entry through the rows after it that keep the position: a carry ripples along each such run."""
+    last = uint32(before) >> uint32(WORD - 1)
+    held = uint32(entries | (((entries << 1 | last) + keeps) ^ keeps) & keeps)
+    return held, uint32(held ^ (held << 1 | last))
+
+
+@device_function
+def positions(up: int, down: int, longs: int, shorts: int) -> tuple[int, int, int]:
+    """Return a word's rows that are long, short, and unlike the row before. `longs` and `shorts` are the last word's."""
+    keeps = uint32(~(up | down))
+    longs, long_turns = _held(uint32(up & ~down), keeps, longs)
+    shorts, short_turns = _held(uint32(down & ~up), keeps, shorts)
+    return longs, shorts, uint32(long_turns | short_turns)
+
+
+@device_function
+def side_at(longs: Any, shorts: Any, bit: int) -> Any:
+    return where(longs & bit != 0, 1.0, where(shorts & bit != 0, -1.0, 0.0))
+
+
+@device_function
 def rounding_offset(quotes: Floats, closing: int) -> float:
     """Return a number that, added and then subtracted, rounds a profit to about 1e-11 of the position's value.
 
@@ -64,18 +87,30 @@ def rounding_offset(quotes: Floats, closing: int) -> float:
 
 
 @device_function
-def switch_side(totals: TradeTotals, side: Any, row: int, quotes: Floats, rates: Rates, rounding: float) -> TradeTotals:
+def switch_side(
+    totals: TradeTotals, side: Any, row: int, quotes: Floats, rates: Rates | None, rounding: float
+) -> TradeTotals:
     """Close the open position at this row's quote, add its profit to the totals, and hold `side` instead.
 
     Only the rows that trade are visited, so the swap falls on the entry's price and not on each night's.
     """
-    held, opened, since, won, lost, buys, sells = totals
+    held, opened, since, net, gross, balance, trades = totals
     at = uint64(row)
-    sell, buy, nights = quotes[SELL, at], quotes[BUY, at], quotes[NIGHTS, at]
-    profit = unit_profit(
-        held, opened, where(held > 0, sell, buy), unit_swap(held, opened, nights - since, rates), rates
-    )
-    profit = where(held != 0, (profit * quotes[CONVERSION, at] + rounding) - rounding, 0.0)
-    won, lost = where(profit > 0, won + profit, won), where(profit > 0, lost, lost - profit)
-    buys, sells = where(held > 0, buys + 1, buys), where(held < 0, sells + 1, sells)
-    return side, where(side > 0, buy, sell), nights, won, lost, buys, sells
+    sell, buy = quotes[SELL, at], quotes[BUY, at]
+    closed = where(held > 0, sell, buy)
+    if rates is None:
+        profit, nights = held * (closed - opened), 0.0
+    else:
+        nights = quotes[NIGHTS, at]
+        swap = unit_swap(held, opened, nights - since, rates)
+        profit = where(held != 0, unit_profit(held, opened, closed, swap, rates), 0.0) * quotes[CONVERSION, at]
+    profit = (profit + rounding) - rounding
+    sums = net + profit, gross + abs(profit), balance + held, trades + abs(held)
+    return side, where(side > 0, buy, sell), nights, sums[0], sums[1], sums[2], sums[3]
+
+
+@device_function
+def results(totals: TradeTotals) -> tuple[Any, Any, Any, Any]:
+    """Return won, lost, buys and sells."""
+    _, _, _, net, gross, balance, trades = totals
+    return (gross + net) / 2, (gross - net) / 2, (trades + balance) / 2, (trades - balance) / 2

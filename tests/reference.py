@@ -16,7 +16,7 @@ def outputs(sizes, weights, inputs):
 def totals(data, window, outputs, threshold=0.5):
     """Won, lost, buys and sells of one candidate."""
     (first, stop, closing), (sell, buy, nights, conversion) = data.windows[window], data.quotes
-    side, entry, trades = 0, None, []
+    side, entry, trades, (commission, long, short, *_) = 0, None, [], data.rates or (0, 0, 0)
     for row in [*range(first, stop), None]:
         if row is None or data.closed[row]:
             wanted = 0
@@ -26,8 +26,8 @@ def totals(data, window, outputs, threshold=0.5):
         if wanted != side:
             if side:
                 opened, closed = (buy[entry], sell[quote]) if side > 0 else (sell[entry], buy[quote])
-                swap = (data.rates.swap_long if side > 0 else data.rates.swap_short) * (nights[quote] - nights[entry])
-                profit = side * (closed - opened) - data.rates.commission * (opened + closed) - swap * opened
+                swap = (long if side > 0 else short) * (nights[quote] - nights[entry])
+                profit = side * (closed - opened) - commission * (opened + closed) - swap * opened
                 trades.append((side, profit * conversion[quote]))
             side, entry = wanted, quote
     sides, profits = np.array(trades).reshape(-1, 2).T

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
+from numba import uint32
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -13,7 +13,19 @@ from kernels.cpu.simd import CANDIDATES, ROWS, bits, broadcast, load, store
 from kernels.cpu.threads import parallel_range
 from kernels.fills import Rates
 from kernels.jit import cpu_kernel, device_function, where
-from kernels.scoring import TILE, WORD, ScoringData, TradeTotals, clip_signals, pad_rows, rounding_offset, switch_side
+from kernels.scoring import (
+    TILE,
+    WORD,
+    ScoringData,
+    TradeTotals,
+    clip_signals,
+    pad_rows,
+    positions,
+    results,
+    rounding_offset,
+    side_at,
+    switch_side,
+)
 from kernels.weights import sum_threshold, weight_count
 
 _WORDS = TILE // WORD
@@ -24,7 +36,7 @@ class _Job(NamedTuple):
     closed: NDArray[np.uint32]
     quotes: Floats
     windows: Integers
-    rates: Rates
+    rates: Rates | None
     sizes: Integers
     edge: np.float32
 
@@ -38,29 +50,23 @@ class _Scratch(NamedTuple):
 
 
 @device_function
-def _held(entries: int, keeps: int, before: int) -> int:
-    """Extend each entry through the rows after it that keep the position: a carry ripples along each such run."""
-    return entries | (((entries << 1 | before) + keeps) ^ keeps) & keeps
-
-
-@device_function
 def _positions(job: _Job, scratch: _Scratch, at: int, lane: int, tile: int, words: int, first: int, stop: int) -> None:
     """Turn one candidate's output sums on this tile into its positions."""
     last = (_WORDS - 1) * CANDIDATES + lane
-    was_long, was_short = scratch.longs[last] >> WORD - 1, scratch.shorts[last] >> WORD - 1
+    longs, shorts = uint32(scratch.longs[last]), uint32(scratch.shorts[last])
     for word in range(words):
         row, up, down = tile + word * WORD, 0, 0
         for part in range(0, WORD, ROWS):
             sums = load(scratch.sums, at + word * WORD + part)
             up, down = up | bits(sums > job.edge) << part, down | bits(sums < -job.edge) << part
         closed = job.closed[np.uint64(row) >> np.uint64(5)]
-        up = int64(clip_signals(up, closed, first - row, stop - row))
-        down = int64(clip_signals(down, closed, first - row, stop - row))
-        keeps = 0xFFFFFFFF & ~(up | down)
-        longs, shorts = _held(up & ~down, keeps, was_long), _held(down & ~up, keeps, was_short)
+        ups, downs = (
+            clip_signals(up, closed, first - row, stop - row),
+            clip_signals(down, closed, first - row, stop - row),
+        )
+        longs, shorts, turns = positions(ups, downs, longs, shorts)
         scratch.longs[word * CANDIDATES + lane], scratch.shorts[word * CANDIDATES + lane] = longs, shorts
-        scratch.turns[word] |= (longs ^ (longs << 1 | was_long) | shorts ^ (shorts << 1 | was_short)) & 0xFFFFFFFF
-        was_long, was_short = longs >> WORD - 1, shorts >> WORD - 1
+        scratch.turns[word] |= turns
 
 
 @device_function
@@ -100,10 +106,10 @@ def _score_together(
             turns = scratch.turns[word]
             while turns:
                 bit = turns & -turns
-                side = where(longs & bit != 0, 1.0, where(shorts & bit != 0, -1.0, 0.0))
+                side = side_at(longs, shorts, bit)
                 totals = _follow(totals, side, tile + word * WORD + trailing_zeros(turns), job, rounding)
                 turns ^= bit
-    for field, total in enumerate(_follow(totals, zero, closing, job, rounding)[3:]):
+    for field, total in enumerate(results(_follow(totals, zero, closing, job, rounding))):
         store(scratch.totals, field * CANDIDATES, total)
 
 

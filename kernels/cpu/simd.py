@@ -129,6 +129,15 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 
 @intrinsic
+def _magnitude(_: Any, a: Any) -> Any:
+    name = f"llvm.fabs.v{a.count}f{a.element.bitwidth}"
+    return _typed(a, a, (a,), lambda builder, value: _call(builder, name, value.type, value))
+
+
+overload(abs, target="cpu")(lambda a: (lambda a: _magnitude(a)) if _vector_among(a) else None)
+
+
+@intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a × b + c in float32, rounded once where the processor can."""
 

@@ -11,41 +11,49 @@ from numba import cuda, int32, uint32, uint64
 from kernels.arrays import DeviceArray
 from kernels.fills import Rates
 from kernels.jit import device_function
-from kernels.scoring import BUYS, LOST, SELLS, TILE, WON, WORD, TradeTotals, rounding_offset, switch_side
+from kernels.scoring import (
+    BUYS,
+    LOST,
+    SELLS,
+    TILE,
+    WON,
+    WORD,
+    TradeTotals,
+    positions,
+    results,
+    rounding_offset,
+    side_at,
+    switch_side,
+)
 
 FIELDS = 10
 FAN_IN = 6  # pieces that one thread joins
 
-Prices: TypeAlias = tuple[DeviceArray, DeviceArray, Rates]  # the windows, quotes and rates of a `ScoringData`
-Head: TypeAlias = tuple[int, int, int]
+Prices: TypeAlias = tuple[DeviceArray, DeviceArray, Rates | None]  # the windows, quotes and rates of a `ScoringData`
+Head: TypeAlias = tuple[int, float, int]
 """The row and side of a piece's first signal, and the row of its first change. A row is -1 until there is one."""
 
 
 @device_function
-def _lowest_bit(mask: int) -> int:
-    return uint32(cuda.ffs(mask) - 1)
+def _lowest(mask: int) -> int:
+    """Clear all bits but the lowest."""
+    return uint32(mask & uint32(-mask))
 
 
 @device_function
-def _changes(up: int, down: int, side: int) -> int:
-    """Return the rows that ask for something other than `side`."""
-    return uint32(down if side > 0 else up if side < 0 else up ^ down)
-
-
-@device_function
-def _side_at(up: int, down: int, bit: int) -> int:
-    return int32(int32((up >> bit) & 1) - int32((down >> bit) & 1))
+def _row_of(bit: int, first: int) -> int:
+    return uint32(first + 31 - cuda.clz(int32(bit)))
 
 
 @device_function
 def _nothing() -> tuple[Head, TradeTotals]:
-    return (int32(-1), int32(0), int32(-1)), (int32(0), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    return (int32(-1), 0.0, int32(-1)), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @device_function
 def _read(piece: DeviceArray) -> tuple[Head, TradeTotals]:
-    head = int32(piece[0]), int32(piece[1]), int32(piece[2])
-    return head, (int32(piece[3]), piece[4], piece[5], piece[6], piece[7], piece[8], piece[9])
+    head = int32(piece[0]), piece[1], int32(piece[2])
+    return head, (piece[3], piece[4], piece[5], piece[6], piece[7], piece[8], piece[9])
 
 
 @device_function
@@ -64,27 +72,28 @@ def trade_segment(
     span = int32(uint32(words + pieces.shape[1] - 1) // uint32(pieces.shape[1]))
     rounding = rounding_offset(quotes, windows[window, 2])
     (first_row, first_side, change_row), totals = _nothing()
+    longs = shorts = uint32(0)
     for word in range(int32(segment * span), int32(min(words, (segment + 1) * span))):
-        both, row = signals[window, uint32(word), candidate], origin + word * WORD
+        both, row = signals[window, uint32(word), candidate], uint32(origin + word * WORD)
         up, down = uint32(both), uint32(both >> uint64(WORD))
-        pending = _changes(up, down, totals[0])
+        longs, shorts, turns = positions(up, down, longs, shorts)
         if change_row < 0:
             if first_row < 0 and up | down:
-                bit = _lowest_bit(uint32(up | down))
-                first_row, first_side = int32(row + bit), _side_at(up, down, bit)
-            pending = _changes(up, down, first_side)
-            if pending:
-                change_row = int32(row + _lowest_bit(pending))
-        while pending:  # only the rows where the position changes are visited
-            bit = _lowest_bit(pending)
-            totals = switch_side(totals, _side_at(up, down, bit), row + bit, quotes, rates, rounding)
-            pending = uint32(_changes(up, down, totals[0]) & uint32(0xFFFFFFFE) << bit)
+                bit = _lowest(uint32(up | down))
+                first_row, first_side = int32(_row_of(bit, row)), side_at(longs, shorts, bit)
+                turns = uint32(turns & ~bit)
+            if turns:
+                change_row = int32(_row_of(_lowest(turns), row))
+        while turns:
+            bit = _lowest(turns)
+            totals = switch_side(totals, side_at(longs, shorts, bit), _row_of(bit, row), quotes, rates, rounding)
+            turns = uint32(turns ^ bit)
     _write(pieces[window, segment, :, candidate], (first_row, first_side, change_row), totals)
 
 
 @device_function
 def _joined(
-    head: Head, totals: TradeTotals, pieces: DeviceArray, quotes: DeviceArray, rates: Rates, rounding: float
+    head: Head, totals: TradeTotals, pieces: DeviceArray, quotes: DeviceArray, rates: Rates | None, rounding: float
 ) -> tuple[Head, TradeTotals]:
     """Join each of `pieces` in turn to the piece that `head` and `totals` describe."""
     first_row, first_side, change_row = head
@@ -97,8 +106,8 @@ def _joined(
             totals = switch_side(totals, side, row, quotes, rates, rounding)
         if change >= 0:
             change_row = change if change_row < 0 else change_row
-            _, _, _, won, lost, buys, sells = switch_side(totals, int32(0), change, quotes, rates, rounding)
-            totals = later[0], later[1], later[2], won + later[3], lost + later[4], buys + later[5], sells + later[6]
+            _, _, _, a, b, c, d = switch_side(totals, 0.0, change, quotes, rates, rounding)
+            totals = later[0], later[1], later[2], a + later[3], b + later[4], c + later[5], d + later[6]
     return (first_row, first_side, change_row), totals
 
 
@@ -114,9 +123,9 @@ def join_some(window: int, group: int, candidate: int, pieces: DeviceArray, pric
 @device_function
 def join_all(window: int, _: int, candidate: int, pieces: DeviceArray, prices: Prices, out: DeviceArray) -> None:
     windows, quotes, rates = prices
-    closing, flat = windows[window, 2], (int32(0), int32(0), int32(0))  # a window is known to start flat
+    closing, flat = windows[window, 2], (int32(0), 0.0, int32(0))  # a window is known to start flat
     rounding = rounding_offset(quotes, closing)
     total = out[window, candidate]
     totals = _joined(flat, _nothing()[1], pieces[window, :, :, candidate], quotes, rates, rounding)[1]
-    closed = switch_side(totals, int32(0), closing, quotes, rates, rounding)
-    total[WON], total[LOST], total[BUYS], total[SELLS] = closed[3:]
+    closed = switch_side(totals, 0.0, closing, quotes, rates, rounding)
+    total[WON], total[LOST], total[BUYS], total[SELLS] = results(closed)

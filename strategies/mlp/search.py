@@ -100,7 +100,7 @@ def scoring_data(
     starts, stops = np.array([window[:2] for window in windows]).T
     lookback = settings.lookback
     bar_costs, lots = market.bar_costs(bars, previous=bars["time"][0]), market.lots
-    if settings.search.objective == "published":
+    if is_published := settings.search.objective == "published":
         bar_costs, lots = _flat_fee(bar_costs, settings.search.published_cost), 1.0
 
     # A row is named by the bar at whose open it fills. Outside trading hours one row closes the position,
@@ -117,7 +117,7 @@ def scoring_data(
         closed=~bar_costs.allowed[fills],
         quotes=np.array([*prices, bar_costs.nights[quoted], bar_costs.conversion[quoted] * lots]),
         windows=np.stack(spans, axis=1),
-        rates=bar_costs.rates,
+        rates=None if is_published else bar_costs.rates,
     )
     return data, scaling
 

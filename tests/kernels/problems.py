@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernels.fills import Rates
-from kernels.scoring import ScoringData
+from kernels.scoring import CONVERSION, ScoringData
 from kernels.weights import weight_count
 from tests import reference
 
@@ -25,5 +25,7 @@ def problem(sizes, population, rows, seed, windows=3, margin=0.0):
     ends[0] = 0, rows
     spans = np.column_stack([ends, rows + np.arange(windows)])
     data = ScoringData(inputs, closed, quotes, spans, Rates(1e-4, 2e-4, -1e-4))
+    if seed % 3 == 2:
+        data, quotes[CONVERSION] = data._replace(rates=None), 1
     expected = [[reference.totals(data, w, each) for each in outputs[w]] for w in range(windows)]
     return data, weights, np.array(expected)

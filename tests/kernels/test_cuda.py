@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 
 from numba import cuda
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import overload
 
 from kernels import objectives
@@ -35,7 +35,7 @@ from tests.kernels.problems import problem
 from tests.kernels.test_cpu_regression import start
 from tests.kernels.test_nn import samples
 
-overload(cuda.ffs, target="cpu")(lambda mask: lambda mask: trailing_zeros(mask) + 1)
+overload(cuda.clz, target="cpu")(lambda mask: lambda mask: leading_zeros(mask))
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
