@@ -1,7 +1,7 @@
 """Runs short jobs in forks of this process, such as reading a folder's files or preparing a GPU's trainings.
 
 Threads would queue for the GIL, and a new process takes longer to start than all the jobs to run. A fork is ready in
-milliseconds. It must not call CUDA, so it hands that work back to its parent.
+milliseconds. It must not call CUDA, so it hands that work back to a thread of its parent.
 """
 
 import gc
@@ -12,10 +12,11 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import wait
+from queue import SimpleQueue
 from typing import Any
 
 from kernels.cpu import threads
@@ -23,6 +24,8 @@ from kernels.workers import Result, WorkerDiedError
 
 _ROOM = 2**28  # bytes of arrays that a request can pass without a copy; only those that are used take memory
 _parent: "_Link | None" = None
+_servers: set[threading.Thread] = set()
+_turn = threading.Lock()  # at the GPU, between those and the main thread
 
 
 class _Link:
@@ -46,7 +49,7 @@ class _Link:
         return self.far.recv()
 
     def answer(self, message: bytes, places: list[slice]) -> None:
-        self.near.send(pickle.loads(message, buffers=[self._room[place] for place in places])())
+        self.near.send(in_parent(pickle.loads(message, buffers=[self._room[place] for place in places])))
 
 
 def most_forks() -> int:
@@ -57,23 +60,49 @@ def most_forks() -> int:
 
 def in_parent(function: Callable[..., Result], *args: object) -> Result:
     """Call a function in the process that has the GPU. That is this one, unless it is a fork."""
-    return _parent.ask(partial(function, *args)) if _parent else function(*args)
+    if _parent:
+        return _parent.ask(partial(function, *args))
+    with _turn if _servers else nullcontext():
+        return function(*args)
 
 
 def in_forks(jobs: Sequence[Callable[[], Result]], count: int) -> Generator[tuple[int, Result | Exception]]:
-    """Run jobs in so many forks, and yield each one's index and outcome as it finishes."""
+    """Run jobs in so many forks, a little ahead of the reader. Yield each one's index and outcome as it finishes."""
     links: dict[Any, _Link] = {}
-    forks, waiting = [], iter(range(count, len(jobs)))
+    outcomes: SimpleQueue[Any] = SimpleQueue()
+    forks, unread = [], threading.Semaphore(count)
     try:
         for index in range(min(count, len(jobs))):
             link = _Link()
             links[link.near] = link
             fork = multiprocessing.get_context("fork").Process(
-                target=_serve, args=(jobs, index, link, links), daemon=True
+                target=_work, args=(jobs, index, link, links), daemon=True
             )
-            fork.start()
+            with _turn:  # an earlier server may still be inside numba, whose locks the fork would inherit
+                fork.start()
             forks.append(fork)
             link.far.close()
+        waiting = iter(range(count, len(jobs)))
+        _servers.add(server := threading.Thread(target=_serve, args=(links, waiting, outcomes, unread), daemon=True))
+        server.start()
+        for _ in jobs:
+            if isinstance(outcome := outcomes.get(), Exception):
+                raise outcome
+            unread.release()
+            yield outcome
+    finally:
+        for fork in forks:
+            fork.kill()
+        unread.release(len(jobs) + 1)
+        for fork in forks:
+            fork.join()
+
+
+def _serve(
+    links: dict[Any, _Link], waiting: Iterator[int], outcomes: SimpleQueue[Any], unread: threading.Semaphore
+) -> None:
+    """Answer the forks' requests, take their outcomes and give them further jobs, until none is left or one fails."""
+    try:
         while links:
             ready: list[Any] = wait(links)
             for near in ready:
@@ -84,12 +113,12 @@ def in_forks(jobs: Sequence[Callable[[], Result]], count: int) -> Generator[tupl
                 near.send(following := next(waiting, None))
                 if following is None:
                     del links[near]
-                yield first, second
+                unread.acquire()
+                outcomes.put((first, second))
+    except Exception as error:
+        outcomes.put(error)
     finally:
-        for fork in forks:
-            fork.kill()
-        for fork in forks:
-            fork.join()
+        _servers.discard(threading.current_thread())
 
 
 def _receive(connection: Any) -> Any:
@@ -99,7 +128,7 @@ def _receive(connection: Any) -> Any:
         raise WorkerDiedError("a worker process was killed, or has crashed") from None
 
 
-def _serve(jobs: Sequence[Callable[[], object]], index: int | None, link: _Link, inherited: dict[Any, _Link]) -> None:
+def _work(jobs: Sequence[Callable[[], object]], index: int | None, link: _Link, inherited: dict[Any, _Link]) -> None:
     global _parent
     _parent, threads.THREADS = link, 1  # a fork has none of its parent's threads
     gc.freeze()  # collecting the parent's garbage could call CUDA

@@ -65,7 +65,7 @@ def _held(entries: int, keeps: int, before: int) -> tuple[int, int]:
 
 @device_function
 def positions(up: int, down: int, longs: int, shorts: int) -> tuple[int, int, int]:
-    """Return a word's rows that are long, short, and unlike the row before. `longs` and `shorts` are the last word's."""
+    """Return a word's long rows, its short rows and its turns, given the long and short rows of the word before."""
     keeps = uint32(~(up | down))
     longs, long_turns = _held(uint32(up & ~down), keeps, longs)
     shorts, short_turns = _held(uint32(down & ~up), keeps, shorts)

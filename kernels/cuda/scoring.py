@@ -46,7 +46,7 @@ class CudaScorer:
         self._inputs = device.to_device(input_fragments(data.inputs))
         self._closed = device.to_device(data.closed_words())
         self._windows = device.to_device(data.windows)
-        self._prices = self._windows, device.to_device(data.quotes), data.rates
+        self._prices, self._rates = (self._windows, device.to_device(data.quotes)), (data.rates,) if data.rates else ()
         self._operands = []
         for sources, kind in ((plan.weights, np.float16), (plan.biases, np.float32)):
             indices = device.to_device(np.array(np.divmod(sources, weight_count(sizes))))
@@ -64,8 +64,9 @@ class CudaScorer:
         self._kernel[self._grid, (32, WARPS), device.stream](
             self._inputs, self._closed, self._windows, self._weights, self._biases, self._edge, self._signals
         )
-        device.parallel_for(trade_segment, (count, segments, population), self._signals, self._prices, self._pieces[0])
+        prices, rates, first, last = self._prices, self._rates, self._pieces[0], self._pieces[-1]
+        device.parallel_for(trade_segment, (count, segments, population), self._signals, prices, first, *rates)
         for pieces, fewer in pairwise(self._pieces):
-            device.parallel_for(join_some, (count, fewer.shape[1], population), pieces, self._prices, fewer)
-        device.parallel_for(join_all, (count, 1, population), self._pieces[-1], self._prices, self._totals)
+            device.parallel_for(join_some, (count, fewer.shape[1], population), pieces, prices, fewer, *rates)
+        device.parallel_for(join_all, (count, 1, population), last, prices, self._totals, *rates)
         return self._totals

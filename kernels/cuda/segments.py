@@ -29,7 +29,8 @@ from kernels.scoring import (
 FIELDS = 10
 FAN_IN = 6  # pieces that one thread joins
 
-Prices: TypeAlias = tuple[DeviceArray, DeviceArray, Rates | None]  # the windows, quotes and rates of a `ScoringData`
+Prices: TypeAlias = tuple[DeviceArray, DeviceArray]  # the windows and quotes of a `ScoringData`
+Costs: TypeAlias = Rates | None  # a kernel cannot be given None, so it is the default
 Head: TypeAlias = tuple[int, float, int]
 """The row and side of a piece's first signal, and the row of its first change. A row is -1 until there is one."""
 
@@ -64,9 +65,15 @@ def _write(piece: DeviceArray, head: Head, totals: TradeTotals) -> None:
 
 @device_function
 def trade_segment(
-    window: int, segment: int, candidate: int, signals: DeviceArray, prices: Prices, pieces: DeviceArray
+    window: int,
+    segment: int,
+    candidate: int,
+    signals: DeviceArray,
+    prices: Prices,
+    pieces: DeviceArray,
+    rates: Costs = None,
 ) -> None:
-    windows, quotes, rates = prices
+    windows, quotes = prices
     origin = windows[window, 0] // TILE * TILE
     words = (windows[window, 1] - origin + WORD - 1) // WORD
     span = int32(uint32(words + pieces.shape[1] - 1) // uint32(pieces.shape[1]))
@@ -93,7 +100,7 @@ def trade_segment(
 
 @device_function
 def _joined(
-    head: Head, totals: TradeTotals, pieces: DeviceArray, quotes: DeviceArray, rates: Rates | None, rounding: float
+    head: Head, totals: TradeTotals, pieces: DeviceArray, quotes: DeviceArray, rates: Costs, rounding: float
 ) -> tuple[Head, TradeTotals]:
     """Join each of `pieces` in turn to the piece that `head` and `totals` describe."""
     first_row, first_side, change_row = head
@@ -112,8 +119,16 @@ def _joined(
 
 
 @device_function
-def join_some(window: int, group: int, candidate: int, pieces: DeviceArray, prices: Prices, fewer: DeviceArray) -> None:
-    windows, quotes, rates = prices
+def join_some(
+    window: int,
+    group: int,
+    candidate: int,
+    pieces: DeviceArray,
+    prices: Prices,
+    fewer: DeviceArray,
+    rates: Costs = None,
+) -> None:
+    windows, quotes = prices
     head, totals = _nothing()
     own = pieces[window, group * FAN_IN : (group + 1) * FAN_IN, :, candidate]
     head, totals = _joined(head, totals, own, quotes, rates, rounding_offset(quotes, windows[window, 2]))
@@ -121,8 +136,10 @@ def join_some(window: int, group: int, candidate: int, pieces: DeviceArray, pric
 
 
 @device_function
-def join_all(window: int, _: int, candidate: int, pieces: DeviceArray, prices: Prices, out: DeviceArray) -> None:
-    windows, quotes, rates = prices
+def join_all(
+    window: int, _: int, candidate: int, pieces: DeviceArray, prices: Prices, out: DeviceArray, rates: Costs = None
+) -> None:
+    windows, quotes = prices
     closing, flat = windows[window, 2], (int32(0), 0.0, int32(0))  # a window is known to start flat
     rounding = rounding_offset(quotes, closing)
     total = out[window, candidate]

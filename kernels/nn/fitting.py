@@ -9,7 +9,7 @@ from kernels.nn.cpu_regression import CpuRegression
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 
-_ALIGNED = 8  # neurons; cuBLAS takes twice as long on other widths
+_ALIGNED = 4  # neurons; cuBLAS takes twice as long on other widths
 
 
 def initial_weights(layout: MlpLayout, seeds: Integers) -> Float32s:
@@ -44,8 +44,12 @@ def _resized(weights: Float32s, layout: MlpLayout, other: MlpLayout) -> Float32s
     if layout == other:
         return weights
     out = np.zeros((len(weights), other.size), np.float32)
-    for own, resized in zip(weights, out, strict=True):
-        for old, new in zip(layout.layers(own), other.layers(resized), strict=True):
-            rows, columns = min(len(old), len(new)) - 1, min(old.shape[1], new.shape[1])
-            new[:rows, :columns], new[-1, :columns] = old[:rows, :columns], old[-1, :columns]
+
+    def copy(start: int, stop: int) -> None:
+        for own, resized in zip(weights[start:stop], out[start:stop], strict=True):
+            for old, new in zip(layout.layers(own), other.layers(resized), strict=True):
+                rows, columns = min(len(old), len(new)) - 1, min(old.shape[1], new.shape[1])
+                new[:rows, :columns], new[-1, :columns] = old[:rows, :columns], old[-1, :columns]
+
+    parallel_range(copy, len(weights), layout.size)
     return out

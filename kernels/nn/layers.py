@@ -126,7 +126,9 @@ class MlpPass:
 
         def weights_of(layer: int, into: Gradients) -> None:
             inputs, deltas = Matrix.of(self._values[layer]).transposed, Matrix.of(self._deltas[layer + 1])
-            self._matmul(inputs, deltas, self._layer(into.values, layer), flag_non_finite, into.non_finite)
+            # A value that is not finite, in any layer, reaches the last one's gradient. The others need no check.
+            epilogue = (flag_non_finite, into.non_finite) if self._deltas[layer + 1] is self.deltas else (unchanged,)
+            self._matmul(inputs, deltas, self._layer(into.values, layer), *epilogue)
 
         def inputs_of(layer: int, then: Work) -> None:
             weights = self._layer(self._weights, layer)._replace(rows=self._layout.sizes[layer]).transposed

@@ -1,6 +1,7 @@
 """Fits many networks to targets at once. Each has its own rows, scaling and seed, and its own early stop."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -172,11 +173,11 @@ class Members:
             device.parallel_for(_save_best, shape, self._stalls, self.network.averaged, self._best)
 
         launches = [device.capture(learn)] * (times - 1) + [device.capture(end_round)]
-        for _ in range(-(-self._setup.steps // ROUND)):
-            for launch in launches:
+        left, stalls = -(-self._setup.steps // ROUND), 0
+        while rounds := min(left, max(patience - stalls, 0)):  # none sooner can be the last, so we need not wait
+            for _, launch in product(range(rounds), launches):
                 launch()
-            if device.to_host(self._stalls).min() >= patience:
-                break
+            left, stalls = left - rounds, int(device.to_host(self._stalls).min())
         return device.to_host(self._best)
 
 

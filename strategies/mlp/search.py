@@ -1,5 +1,6 @@
 """Finds an MLP's weights by population search, as published. Its one output says long, short or keep."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -78,14 +79,14 @@ def _search_together(
 
     # The GPU searches in float16. The score that we report comes from the arithmetic that will make the decisions.
     scores = _fitness_function(settings, data, open_device("cpu"), population=1)(winners[:, None])[:, 0]
-    rows = [int(np.count_nonzero(~data.closed[first:stop])) for first, stop, _ in data.windows]
+    rows = np.diff(np.append(0, np.cumsum(~data.closed))[data.windows[:, :2]])[:, 0].tolist()
     return [_outcome(settings, scaling, *each) for each in zip(winners, scores.tolist(), rows, strict=True)]
 
 
 def _outcome(settings: MlpSettings, scaling: Scaling, weights: Float32s, score: float, rows: int) -> Fit | Failure:
     if rows < MIN_ROWS:
         return Failure(f"only {rows} bars of the window lie in trading hours, and {MIN_ROWS} are needed")
-    if not np.isfinite(score):
+    if not math.isfinite(score):
         return Failure("no candidate both bought and sold")
     return Fit({"sizes": np.array(settings.sizes), "weights": weights, **scaling._asdict()}, score)
 

@@ -34,6 +34,10 @@ class DryCuda(Cuda):
         return array.copy()
 
 
+def _holds_none(value):
+    return any(map(_holds_none, value)) if isinstance(value, tuple) else value is None
+
+
 class _Launcher:
     def __init__(self, device, kernel, options):
         self.device, self.kernel, self.options = device, kernel, options
@@ -42,6 +46,7 @@ class _Launcher:
         return self
 
     def __call__(self, *args):
+        assert not _holds_none(args), "numba compiles such a kernel, but cannot launch it"
         if self.kernel.__name__ not in self.device.ptx:
             signature = tuple(typeof(arg) for arg in args)
             gpu = SimpleNamespace(compute_capability=self.device.capability)

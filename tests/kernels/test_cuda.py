@@ -42,7 +42,7 @@ overload(cuda.clz, target="cpu")(lambda mask: lambda mask: leading_zeros(mask))
 def test_scoring_compiles_for_tensor_cores(capability):
     gpu = DryCuda(capability)
     for sizes in [(18, 1, 1, 1), (18, 64, 32, 1), (160, 7, 5, 3, 1), (18, 512, 256, 1)]:
-        data, weights, _ = problem(sizes, 2, 10, seed=0)
+        data, weights, _ = problem(sizes, 2, 10, seed=2 * (capability == (9, 0)))  # with and without rates
         gpu.scorer(data, sizes, 0.5, 2)(weights)
     networks = [ptx for name, ptx in gpu.ptx.items() if name.startswith("signals")]
     assert len(networks) == 4
@@ -133,11 +133,11 @@ def test_joined_segments_equal_one_walk(rows, count, seed):
             signals[window, word, candidate] |= np.uint64(up << bit | down << (bit + WORD))
 
     pieces, totals = np.full((3, count, segments.FIELDS, 4), np.nan), np.full((3, 4, 4), np.nan)
-    market = data.windows, data.quotes, data.rates
-    cpu.parallel_for(segments.trade_segment, (3, count, 4), signals, market, pieces)
+    market = data.windows, data.quotes
+    cpu.parallel_for(segments.trade_segment, (3, count, 4), signals, market, pieces, data.rates)
     for _ in range(seed % 3):
         fewer = np.full((3, -(-pieces.shape[1] // segments.FAN_IN), segments.FIELDS, 4), np.nan)
-        cpu.parallel_for(segments.join_some, (3, fewer.shape[1], 4), pieces, market, fewer)
+        cpu.parallel_for(segments.join_some, (3, fewer.shape[1], 4), pieces, market, fewer, data.rates)
         pieces = fewer
-    cpu.parallel_for(segments.join_all, (3, 1, 4), pieces, market, totals)
+    cpu.parallel_for(segments.join_all, (3, 1, 4), pieces, market, totals, data.rates)
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-5)

@@ -19,6 +19,18 @@ def where_and_sums(*arrays):
     return os.getpid(), [array.sum() for array in arrays]
 
 
+NOTED = []
+
+
+def note_down(index):
+    NOTED.append(index)
+
+
+def until(condition):
+    while not condition():
+        time.sleep(0.01)
+
+
 def test_jobs_run_in_forks_and_their_requests_in_the_parent(monkeypatch):
     monkeypatch.setattr(forks, "_ROOM", 4096)  # so that the larger arrays must take the pipe
 
@@ -46,6 +58,16 @@ def test_a_failure_is_raised_and_ends_the_other_forks(job, error):
         list(in_order(outcomes))
     outcomes.close()
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_forks_are_served_while_the_reader_is_busy_but_run_only_a_little_ahead():
+    outcomes = in_forks([partial(in_parent, note_down, index) for index in range(50)], 2)
+    next(outcomes)
+    until(lambda: len(NOTED) >= 4)
+    time.sleep(0.2)
+    assert len(NOTED) <= 6
+    outcomes.close()
+    until(lambda: not forks._servers)
 
 
 def test_forks_end_when_their_parent_is_killed():

@@ -7,7 +7,7 @@ from kernels.cpu.dense import summed_outputs
 from kernels.matrix import Matrix
 from kernels.nn.adam import Adam, AdamSettings, Trainable
 from kernels.nn.encoding import encode
-from kernels.nn.layers import flag_non_finite
+from kernels.nn.layers import MlpPass, flag_non_finite
 from kernels.nn.regression import Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 from tests.kernels.test_cpu_regression import start
@@ -72,6 +72,24 @@ def test_fitting_gradients_match_pytorch(device, hidden, steps):
         weights = variable(device.to_host(fit.network.weights)[member])
         ((run(layout, weights, inputs) - torch.tensor(data.targets[picked])) ** 2 / 2).sum(1).mean().backward()
         assert_close(device.to_host(fit.adam.gradients(fit.network).values)[member], weights.grad, device)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("where", ["inputs", "weights", "deltas"])
+def test_a_value_that_is_not_finite_is_noticed_in_whichever_layer_it_starts(device, where, bad):
+    layout = MlpLayout((5, 20, 12, 2))
+    weights = layout.initial(list(map(np.random.default_rng, range(2))))
+    given = {"inputs": np.ones((2, 40, 8), np.float32), "weights": weights, "deltas": np.zeros((2, 40, 2), np.float32)}
+    given[where].reshape(2, -1)[1, 3] = bad
+    network = Trainable(device, layout, weights)
+    adam, one = (
+        Adam(device, [(network, AdamSettings(0.1))]),
+        MlpPass(device, network, 40, device.to_device(given["inputs"])),
+    )
+    one.forward()
+    one.deltas[:] = device.to_device(given["deltas"])
+    one.backward(adam.gradients(network))
+    assert device.to_host(adam.state.non_finite).tolist() == [0, 1]
 
 
 def step_with(device, adam, network, gradients):
