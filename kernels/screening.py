@@ -174,17 +174,18 @@ def despike(bars: Records, period: int, limit: float) -> Records:
 
 
 @cpu_kernel
-def despiked_alike(bars: Records, cleaned: Records, spans: Integers, period: int, limit: float) -> Bools:
-    """Say of each span whether despiking it alone gives its part of `cleaned`. Only bars near its ends can differ."""
-    out = np.ones(len(spans), np.bool_)
-    for index, (start, stop) in enumerate(spans):
+def check_despiked(
+    low: int, high: int, bars: Records, cleaned: Records, spans: Integers, period: int, limit: float, out: Bools
+) -> None:
+    """Say whether despiking each span alone gives its part of `cleaned`. Only bars near its ends can differ."""
+    for index in range(low, high):
+        (start, stop), out[index] = spans[index], True
         for first, checked in ((start, start), (max(start, stop - 2 * period), max(start, stop - period))):
             alone = despike(bars[first : min(first + 2 * period, stop)], period, limit)
             for t in range(checked, min(checked + period, stop)):
                 a, b = alone[t - first], cleaned[t]
                 if (a["open"], a["high"], a["low"], a["close"]) != (b["open"], b["high"], b["low"], b["close"]):
                     out[index] = False
-    return out
 
 
 @cpu_kernel

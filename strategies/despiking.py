@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from kernels.cpu.threads import parallel_range
 from kernels.device import Device
-from kernels.screening import despike, despiked_alike
+from kernels.screening import check_despiked, despike
 from strategies.market.bars import Bars, further_columns, plain, with_columns
 from strategies.market.market import Market
 from strategies.policy import Failure, Fit, Policy, Window
@@ -31,7 +32,8 @@ def train_despiked(
     windows = [Window(start - first, stop - first, seed) for start, stop, seed in windows]
     shared = despiked(bars)
     # A spike near a window's edge is judged by the bars on one side of it only.
-    agrees = despiked_alike(plain(bars), plain(shared), np.array([each[:2] for each in windows]), _PERIOD, _LIMIT)
+    spans, agrees = np.array([each[:2] for each in windows]), np.empty(len(windows), np.bool_)
+    parallel_range(check_despiked, len(spans), 1000, plain(bars), plain(shared), spans, _PERIOD, _LIMIT, agrees)
     together = policy.train(shared, [each for each, ok in zip(windows, agrees, strict=True) if ok], market, device)
     for (start, stop, seed), ok in zip(windows, agrees, strict=True):
         yield next(

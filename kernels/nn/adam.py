@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
+from numba import float32, uint64
 
 from kernels.arrays import DeviceArray, DeviceArrays, Float32s
 from kernels.device import Device, filled
@@ -63,7 +63,7 @@ def adam_step(gradient: float, mean: float, square: float, corrections: DeviceAr
 def input_norms(m: int, _: int, k: int, weights: DeviceArray, width: int, lengths: DeviceArray) -> None:
     square = _EPSILON
     for index in range(k * width, (k + 1) * width):
-        square += weights[m, np.uint64(index)] * weights[m, np.uint64(index)]
+        square += weights[m, uint64(index)] * weights[m, uint64(index)]
     lengths[m, k] = math.sqrt(square)
 
 
@@ -72,7 +72,7 @@ def add_group_lasso(
     m: int, k: int, n: int, arrays: DeviceArrays, width: int, state: AdamState, settings: AdamSettings
 ) -> None:
     weights, gradients, lengths = arrays
-    index = np.uint64(k * width + n)
+    index = uint64(k * width + n)
     gradients[m, index] += settings.sparsity * state.penalty_scale[m] / lengths[m, k] * weights[m, index]
 
 
@@ -87,6 +87,19 @@ def update_weight(m: int, _: int, k: int, arrays: DeviceArrays, state: AdamState
         weights[m, k], means[m, k], squares[m, k] = _flush_to_zero(weight), _flush_to_zero(mean), _flush_to_zero(square)
         share = max(settings.averaging, float32(1) / float32(state.counts[m, STEPS] + 1))
         averaged[m, k] = _flush_to_zero(averaged[m, k] + share * (weight - averaged[m, k]))
+
+
+@device_function
+def _update_sparse(
+    m: int, k: int, n: int, arrays: DeviceArrays, lengths: DeviceArray, width: int, state: AdamState, how: AdamSettings
+) -> None:
+    add_group_lasso(m, k, n, (arrays[0], arrays[2], lengths), width, state, how)
+    update_weight(m, 0, uint64(k * width + n), arrays, state, how)
+
+
+@device_function
+def _update_from(m: int, _: int, k: int, first: int, arrays: DeviceArrays, state: AdamState, how: AdamSettings) -> None:
+    update_weight(m, 0, uint64(first + k), arrays, state, how)
 
 
 @device_function
@@ -149,9 +162,11 @@ class Adam:
         self._device.parallel_for(input_norms, (len(lengths), 1, inputs), network.weights, width, lengths)
 
     def _move(self, network: Trainable) -> None:
-        device, (arrays, lasso, _, settings) = self._device, self.operands(network)
-        members, size = network.weights.shape
-        if settings.sparsity:
-            inputs, width = network.layout.sizes[:2]
-            device.parallel_for(add_group_lasso, (members, inputs, width), lasso, width, self.state, settings)
-        device.parallel_for(update_weight, (members, 1, size), arrays, self.state, settings)
+        device, (arrays, (_, _, lengths), state, how) = self._device, self.operands(network)
+        (members, size), (inputs, width) = network.weights.shape, network.layout.sizes[:2]
+        first = inputs * width if how.sparsity else 0
+        sparse = partial(
+            device.parallel_for, _update_sparse, (members, inputs, width), arrays, lengths, width, state, how
+        )
+        others = partial(device.parallel_for, _update_from, (members, 1, size - first), first, arrays, state, how)
+        device.concurrently(others, *[sparse] * bool(first))

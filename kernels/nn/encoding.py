@@ -10,9 +10,14 @@ _LIMIT, _STEEPNESS = float32(3), float32(4)
 
 
 @device_function
+def clipped(scaled: float) -> float:
+    """Clip an input, so that no outlier can dominate."""
+    return min(max(scaled, -_LIMIT), _LIMIT)
+
+
+@device_function
 def level(raw: float, centre: float, divisor: float) -> float:
-    """Scale an input, and clip it so that no outlier can dominate."""
-    return min(max((raw - centre) / divisor, -_LIMIT), _LIMIT)
+    return clipped((raw - centre) / divisor)
 
 
 @device_function

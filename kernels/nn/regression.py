@@ -166,13 +166,12 @@ class Members:
         device, members, patience = self._device, self._members, self._setup.patience
 
         def end_round() -> None:
-            learn()
             validate()
             device.parallel_for(_early_stop, (members, 1, 1), self._losses, self._least, self._stalls, patience)
             shape = members, 1, self._best.shape[1]
             device.parallel_for(_save_best, shape, self._stalls, self.network.averaged, self._best)
 
-        launches = [device.capture(learn)] * (times - 1) + [device.capture(end_round)]
+        launches = [device.capture(learn)] * times + [device.capture(end_round)]
         left, stalls = -(-self._setup.steps // ROUND), 0
         while rounds := min(left, max(patience - stalls, 0)):  # none sooner can be the last, so we need not wait
             for _, launch in product(range(rounds), launches):

@@ -17,8 +17,12 @@ class DryCuda(Cuda):
     def __init__(self, capability=(9, 0)):
         self.capability, self.ptx = capability, {}
 
-    def compiled(self, factory, *variant, **options):
+    def compiled(self, factory, *variant, lto=None, **options):
         return _Launcher(self, factory(*variant), options)
+
+    def matmul(self, *args):
+        with patch("kernels.cuda.blas.multiply"):
+            super().matmul(*args)
 
     def batched_matmul(self, *args):
         with patch("kernels.cuda.blas.multiply"):
@@ -29,6 +33,8 @@ class DryCuda(Cuda):
 
     def zeros(self, shape, dtype):
         return np.zeros(shape, dtype)
+
+    workspace = zeros
 
     def to_device(self, array):
         return array.copy()

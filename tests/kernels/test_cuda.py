@@ -70,7 +70,7 @@ def test_fitting_and_the_kohonen_map_compile():
     train_map(gpu, rows, (2, 2), seed=0)
     gpu.compiled(elementwise_kernel, leaky, 0)[1, 1](*[Matrix.of(rows[None])] * 3, ())
     assert {name.split("_")[0] for name, ptx in gpu.ptx.items() if "tf32" in ptx} == {"learn", "validate", "matmul"}
-    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam_update", "kohonen__sum_cells", "apply_"))
+    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__sum_cells", "apply_"))
 
 
 def test_every_stage_of_habi_compiles():

@@ -7,7 +7,7 @@ from numba import cuda, float32, int32, int64, uint32, uint64
 from kernels.arrays import DeviceArray
 from kernels.cuda.block_products import Product, View, at, for_each, multiply
 from kernels.jit import device_function
-from kernels.nn.encoding import level, step
+from kernels.nn.encoding import clipped, step
 from kernels.nn.layers import before_leaky, leaky
 from kernels.nn.regression import Samples
 from kernels.nn.resident.plan import Plan
@@ -42,7 +42,8 @@ def own_row(plan: Plan) -> int:
 def load(room: DeviceArray, plan: Plan, weights: DeviceArray, scaling: DeviceArray, own_scaling: DeviceArray) -> None:
     """Set the block up with a member's weights, and the thread with the scaling of its inputs."""
     for turn in range(plan.turns):
-        own_scaling[turn, 0], own_scaling[turn, 1] = scaling[0, _column(plan, turn)], scaling[1, _column(plan, turn)]
+        j = _column(plan, turn)
+        own_scaling[turn, 0], own_scaling[turn, 1] = scaling[0, j], float32(1) / scaling[1, j]
     for start in range(0, plan.end, plan.threads):
         k = uint64(start + cuda.threadIdx.x)
         if k < plan.end:
@@ -67,9 +68,9 @@ def encode(room: DeviceArray, plan: Plan, own_scaling: DeviceArray, raw: DeviceA
     """Encode the rows that were fetched, and put their targets in the errors' place."""
     top = (cuda.threadIdx.x >> 5) * plan.share
     for turn in range(plan.turns):
-        j, centre, divisor = _column(plan, turn), own_scaling[turn, 0], own_scaling[turn, 1]
+        j, centre, factor = _column(plan, turn), own_scaling[turn, 0], own_scaling[turn, 1]
         for i in range(plan.share):
-            room[at(plan.inputs, top + i, j)] = value = level(raw[turn * plan.share + i], centre, divisor)
+            room[at(plan.inputs, top + i, j)] = value = clipped((raw[turn * plan.share + i] - centre) * factor)
             if plan.sizes[0] > plan.width:
                 room[at(plan.inputs, top + i, plan.width + j)] = step(value)
     room[at(plan.last.out, own_row(plan), _output(plan))] = raw[plan.turns * plan.share]

@@ -16,7 +16,7 @@ class Block(NamedTuple):
 
 
 _LONE = Block(256, 32, 1)  # the quickest, when there are multiprocessors to spare
-_SHARED = Block(128, 8, 3), Block(128, 16, 2), Block(64, 8, 3), Block(64, 16, 2)
+_SHARED = Block(64, 8, 4), Block(128, 16, 2), Block(64, 8, 3), Block(64, 16, 2)
 _LARGE = Block(128, 32, 1), Block(64, 32, 1), Block(32, 16, 1)
 
 

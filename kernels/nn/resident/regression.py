@@ -153,6 +153,7 @@ class ResidentRegression(Members):
     def _launch(self, factory: Callable[..., Callable[..., None]], blocks: int, *more: object) -> Callable[[], None]:
         device: Any = self._device
         plan, args = self._plan, (self._samples, _Stops(self._stalls, self._setup.patience), *more)
-        kernel = device.compiled(factory, plan, fastmath=True, launch_bounds=(plan.threads, plan.block.sharing))
+        bounds = plan.threads, plan.block.sharing
+        kernel = device.compiled(factory, plan, launch_bounds=bounds, fastmath=True, lto=False)  # LTO drops fast math
         device.allow_shared_memory(kernel, 4 * plan.end, *args)
         return partial(kernel[(blocks, self._members), plan.threads, device.stream, 4 * plan.end], *args)

@@ -14,7 +14,7 @@ from bot.research.backtest import backtest
 from bot.research.summary import summarise
 from kernels import indicators
 from kernels.device import open_device
-from kernels.screening import despike, despiked_alike
+from kernels.screening import check_despiked, despike
 from strategies.drift import drift_score
 from strategies.features.rows import Scaling
 from strategies.market.tradeability import PriceWatch, watch_prices
@@ -65,7 +65,8 @@ def test_looking_at_a_windows_ends_tells_whether_it_is_despiked_as_the_whole_is(
     whole = despike(bars, 20, 3.0)
     expected = [despike(bars[start:stop], 20, 3.0).tobytes() == whole[start:stop].tobytes() for start, stop in spans]
     assert 0 < sum(expected) < len(spans)
-    assert despiked_alike(bars, whole, spans, 20, 3.0).tolist() == expected
+    check_despiked(0, len(spans), bars, whole, spans, 20, 3.0, agrees := np.empty(len(spans), np.bool_))
+    assert agrees.tolist() == expected
 
 
 def test_one_row_cannot_set_a_scale():
