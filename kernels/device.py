@@ -53,6 +53,10 @@ class Device(Protocol):
     ) -> None:
         """Do the same in a way that suits many members. The caller chooses, so that their number changes no sum."""
 
+    @property
+    def activate_and_multiply(self) -> Callable[[Callable[..., float], Matrix, Matrix, Matrix], None] | None:
+        """A way to apply an activation to `a` and set a `THIN` `out` to `a @ b`, if that beats an epilogue here."""
+
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Launch pieces of work that do not depend on each other, and may overlap."""
 

@@ -7,6 +7,9 @@ from numba import uint64
 from kernels.arrays import DeviceArray
 from kernels.jit import device_function
 
+LONG = 8192  # rows or terms, from which on a GPU leaves even a lone product to cuBLAS
+THIN = 8  # columns
+
 
 class Matrix(NamedTuple):
     data: DeviceArray  # (members, values)

@@ -18,6 +18,7 @@ WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about one
 
 class Cpu:
     name = "cpu"
+    activate_and_multiply = None
     batch_bytes = 2**21  # the optimisers' state stays in cache, and progress shows often
     scorer = CpuScorer
     matmul = batched_matmul = staticmethod(matmul)

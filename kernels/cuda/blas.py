@@ -78,7 +78,7 @@ def multiply(device: Launcher, a: Matrix, b: Matrix, out: Matrix, is_batched: bo
     operands = tuple(map(_Operand.of, matrices))
     descriptors, algorithm = _descriptors(operands, len(out.data)), _algorithm(operands, _MANY if is_batched else 1).ptr
     lt.matmul_algo_check(_handle(), *descriptors, algorithm, needs.ptr)
-    workspace = device.workspace((max(needs.workspace_size, 1),), np.uint8)
+    workspace = device.workspace(max(needs.workspace_size, 1))
     left, right, result = (
         (matrix.data.device_ctypes_pointer.value + 4 * matrix.start, layout)
         for matrix, layout in zip(matrices, descriptors[1:], strict=False)

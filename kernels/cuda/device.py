@@ -11,6 +11,7 @@ from kernels.arrays import DeviceArray
 from kernels.cuda.gemm import batched_matmul, matmul
 from kernels.cuda.launch import Launcher
 from kernels.cuda.scoring import CudaScorer
+from kernels.cuda.thin import activate_and_multiply
 from kernels.jit import device_function
 from kernels.scoring import ScoringData
 from kernels.workers import Result
@@ -27,7 +28,7 @@ def _mark(i: int, _: int, __: int, array: DeviceArray) -> None:
 
 class Cuda(Launcher):
     name = "cuda"
-    matmul, batched_matmul = matmul, batched_matmul
+    matmul, batched_matmul, activate_and_multiply = matmul, batched_matmul, activate_and_multiply
 
     def __init__(self) -> None:
         context = cuda.current_context()

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numba import cuda, float32, int32, int64, uint32, uint64
 
 from kernels.cuda.launch import Launcher
 from kernels.cuda.tensor_cores import multiply_add, rounded
 from kernels.jit import device_function, specialised
-from kernels.matrix import Matrix, place, unchanged
+from kernels.matrix import LONG, THIN, Matrix, place, unchanged
 
 _TILE, _DEPTH, _MOST_WARPS = 16, 32, 16  # a warp multiplies a tile of the result over a depth at a time
-_LONG, _DEEP, _SHALLOW = 8192, 128, 8  # a shallow product is mostly the writing of its result, which fusing halves
-_THIN = 8
+_DEEP, _SHALLOW = 128, 8  # a shallow product is mostly the writing of its result, which fusing halves
 _STRIP, _STRIPS = 8, 4  # rows of a thread, and such strips in a block
 
 
@@ -97,19 +95,11 @@ def elementwise_kernel(epilogue: Callable[..., float], depth: int) -> Callable[.
 def matmul(
     device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object
 ) -> None:
-    is_long = max(a.rows, a.columns) >= _LONG
+    is_long = max(a.rows, a.columns) >= LONG
     if len(out.data) > 1 or (is_long and a.columns <= _SHALLOW):
         batched_matmul(device, a, b, out, epilogue, *args)
-    elif is_long and a.columns >= _DEEP and (b.columns > _THIN or a.columns >= _LONG):
-        _by_blas(
-            device,
-            a,
-            _by_columns(device, b) if a.column_step == b.column_step == 1 else b,
-            out,
-            epilogue,
-            args,
-            is_batched=False,
-        )
+    elif is_long and a.columns >= _DEEP:
+        _by_blas(device, a, b, out, epilogue, args, is_batched=False)
     else:
         _fused(device, a, b, out, epilogue, args)
 
@@ -119,22 +109,10 @@ def batched_matmul(
 ) -> None:
     if a.columns <= _SHALLOW and a.column_step == 1:
         _elementwise(device, a, b, out, epilogue, args, a.columns)
-    elif b.columns <= _SHALLOW and a.columns < _LONG:
+    elif b.columns <= THIN and a.columns < LONG:
         _fused(device, a, b, out, epilogue, args)
     else:
         _by_blas(device, a, b, out, epilogue, args, is_batched=True)
-
-
-@device_function
-def _turn(m: int, j: int, i: int, source: Matrix, out: Matrix) -> None:
-    out.data[m, place(out, j, i)] = source.data[m, place(source, i, j)]
-
-
-def _by_columns(device: Launcher, b: Matrix) -> Matrix:
-    """Copy a small matrix column by column. cuBLAS is quickest when both factors are stored along their depth."""
-    turned = Matrix(device.workspace((1, b.columns * b.rows), np.float32), 0, b.columns, b.rows, b.rows, 1)
-    device.parallel_for(_turn, (1, b.columns, b.rows), b, turned)
-    return turned.transposed
 
 
 def _by_blas(

@@ -20,12 +20,11 @@ from kernels.cuda.transfer import LARGE, transfer
 from kernels.jit import cached, device_function, specialised
 
 _BLOCK = 128
-_MANY = 2**19  # threads, from which on the blocks are doubled: starting them would set the pace
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 class Graph:
-    """Runs the work and captures it on the first call; later calls replay the graph."""
+    """Captures the work on the first call, and replays it on each."""
 
     def __init__(self, work: Callable[[], object], device: "Launcher") -> None:
         self._work, self._device, self._stream = work, device, driver.CUstream(int(device.stream))
@@ -34,13 +33,11 @@ class Graph:
 
     def __call__(self) -> None:
         if self._graph is None:
-            self._work()  # compiles and loads the kernels, which may not happen during a capture
             self._graph = self._record()
-        else:
-            checked(driver.cuGraphLaunch(self._graph, self._stream))
+        checked(driver.cuGraphLaunch(self._graph, self._stream))
 
     def _record(self) -> Any:
-        with cuda.defer_cleanup():  # nor may freeing memory
+        with cuda.defer_cleanup():  # freeing memory would end the capture
             checked(driver.cuStreamBeginCapture(self._stream, _RELAXED))
             self._device.recording = self
             try:
@@ -73,7 +70,7 @@ def _quotient(number: int, reciprocal: int) -> int:
 
 def grid_over(step: Callable[..., None]) -> Callable[..., None]:
     def grid(count: int, middle: int, inner: int, by_middle: int, by_inner: int, args: tuple[object, ...]) -> None:
-        index = uint32(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x)
+        index = uint32(cuda.blockIdx.x * _BLOCK + cuda.threadIdx.x)
         if index < count:
             row = _quotient(index, by_inner)
             outer = _quotient(row, by_middle)
@@ -105,9 +102,9 @@ class Launcher:
         device_memset(array, 0, array.nbytes, self.stream)
         return array
 
-    def workspace(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        """Allocate an array for one call's own use."""
-        array = cuda.device_array(shape, dtype, stream=self.stream)
+    def workspace(self, size: int) -> DeviceArray:
+        """Allocate bytes for one call's own use."""
+        array = cuda.device_array(size, np.uint8, stream=self.stream)
         if self.recording:
             self.recording.workspaces.append(array)
         return array
@@ -130,8 +127,7 @@ class Launcher:
 
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         count, sides = math.prod(shape), (*shape[1:], *map(_reciprocal, shape[1:]))
-        block = _BLOCK if count < _MANY else 2 * _BLOCK
-        self.compiled(grid_over, step)[-(-count // block), block, self.stream](count, *sides, args)
+        self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *sides, args)
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Give each work its own branch of the graph, if one is being recorded."""

@@ -16,6 +16,8 @@ from kernels.nn.adam import AdamState, steps_taken
 from kernels.nn.layers import Gradients, Mlp, MlpPass, Work, input_rows
 from kernels.random import below, branch, roughly_normal
 
+_GROUP = 4  # samples that are drawn together, since finding their places costs more than drawing one
+
 
 class TrainingData(NamedTuple):
     """Holds what Habi learns from, on the device."""
@@ -92,11 +94,14 @@ def _prepare_sampling(_: int, i: int, k: int, code: DeviceArray, stream: RandomS
 
 @device_function
 def _sample(
-    i: int, n: int, k: int, code: DeviceArray, how: _Sampling, count: int, noise: DeviceArray, out: DeviceArray
+    i: int, group: int, k: int, code: DeviceArray, how: _Sampling, count: int, noise: DeviceArray, out: DeviceArray
 ) -> None:
-    row, latent = np.uint64(i * count + n), noise.shape[1]
-    noise[row, k] = drawn = roughly_normal(how.key[0], (i * count + n) * latent + k)
-    out[0, row, k] = code[0, i, k] + how.spreads[i, k] * drawn
+    mean, spread, key, latent = code[0, i, k], how.spreads[i, k], how.key[0], noise.shape[1]
+    first = i * count + _GROUP * group
+    for n in range(_GROUP):
+        drawn = roughly_normal(key, first * latent + k + n * latent)
+        if n < count - _GROUP * group:
+            noise[np.uint64(first + n), k], out[0, np.uint64(first + n), k] = drawn, mean + spread * drawn
 
 
 @device_function
@@ -137,7 +142,7 @@ class ActorPass:
 
     def forward(self) -> None:
         device, decoder, code = self._device, self.decoder, self._source.outputs
-        shape = code.shape[1], self._count, self.noise.shape[1]
+        shape = code.shape[1], -(-self._count // _GROUP), self.noise.shape[1]
         device.parallel_for(_prepare_sampling, (1, *shape[::2]), code, self._stream, self._sampling)
         device.parallel_for(_sample, shape, code, self._sampling, self._count, self.noise, decoder.inputs)
         decoder.forward()

@@ -286,7 +286,7 @@ def _rounds(
         room[own.values + own.inputs : own.values + _ROWS * own.input_pitch : own.input_pitch] = 1
     for m in members[start:stop]:
         for _ in range(ROUND):
-            _draw(m, m + 1, 1, picked.shape[1], (samples, state.counts, picked))
+            _draw(m, m + 1, 1, picked.shape[1], (samples, state.counts, picked, 0))
             _lay_out(room, table, weights[m])
             gradients[m] = 0
             _pass(room, table, samples, m, picked[m], gradients[m], losses[m, :0])

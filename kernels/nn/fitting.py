@@ -30,7 +30,7 @@ def fit_networks(device: Device, samples: Samples, setup: RegressionSetup, weigh
         ).fit()
     from kernels.nn.resident.regression import ResidentRegression
 
-    if ResidentRegression.suits(setup.layout, device):
+    if ResidentRegression.suits(setup, device):
         return ResidentRegression(device, samples, setup, weights).fit()
     inputs, *hidden, outputs = setup.layout.sizes
     wider = MlpLayout((inputs, *(-(-width // _ALIGNED) * _ALIGNED for width in hidden), outputs))

@@ -12,7 +12,7 @@ from numba import float32
 from kernels.arrays import DeviceArray
 from kernels.device import Device, filled
 from kernels.jit import device_function, where
-from kernels.matrix import Matrix, unchanged
+from kernels.matrix import LONG, THIN, Matrix, unchanged
 from kernels.weights import LEAK, MlpLayout, padded
 
 Work = Callable[[], object]
@@ -95,6 +95,8 @@ class MlpPass:
         members, sizes = len(mlp.weights), mlp.layout.sizes
         self._device, self._layout, self._weights, self._context = device, mlp.layout, mlp.weights, context
         self._matmul = device.batched_matmul if is_batched else device.matmul
+        is_thin = (is_batched or rows >= LONG) and len(sizes) > 2 + bool(context) and sizes[-1] <= THIN
+        self._finish = device.activate_and_multiply if is_thin else None
         self.inputs = input_rows(device, members, rows, sizes[0]) if inputs is None else inputs
         self.outputs = filled(device, (members, rows, sizes[-1]))
         self._values = [self.inputs, *(input_rows(device, members, rows, width) for width in sizes[1:-1]), self.outputs]
@@ -103,10 +105,13 @@ class MlpPass:
 
     def forward(self) -> None:
         """Compute `outputs` from `inputs`. The context's own `forward` must have run."""
+        last = len(self._layout.sizes) - 2
         for layer, width in enumerate(self._layout.sizes[1:]):
             factors = Matrix.of(self._values[layer]), self._layer(self._weights, layer)
             out = Matrix.of(self._values[layer + 1], width)
-            if self._values[layer + 1] is self.outputs:
+            if self._finish and layer == last:
+                self._finish(leaky, *factors, out)
+            elif layer >= last - bool(self._finish):
                 self._matmul(*factors, out)
             elif layer == 0 and self._context:
                 repeats = out.rows // self._context.outputs.shape[1]

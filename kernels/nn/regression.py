@@ -70,8 +70,8 @@ def validation_row(own: Member, i: int) -> int:
 
 
 @device_function
-def draw_batch(m: int, _: int, i: int, samples: Samples, counts: DeviceArray, picked: DeviceArray) -> None:
-    picked[m, i] = training_row(member_of(samples, m), steps_taken(counts, m), i)
+def draw_batch(m: int, _: int, i: int, samples: Samples, counts: DeviceArray, picked: DeviceArray, ahead: int) -> None:
+    picked[m, i] = training_row(member_of(samples, m), steps_taken(counts, m) + ahead, i)
 
 
 @device_function
@@ -137,13 +137,12 @@ class _Batch(MlpPass):
         super().__init__(device, network, rows, is_batched=True)
         self._samples, self.picked = samples, filled(device, (len(samples.seeds), rows), np.uint32)
 
-    def forward(self) -> None:
+    def encode(self) -> None:
         width = self._samples.inputs.shape[1]
         has_steps = self._layout.sizes[0] > width
         self._device.parallel_for(
             _encode, (*self.picked.shape, width), self._samples, self.picked, has_steps, self.inputs
         )
-        super().forward()
 
 
 class Members:
@@ -189,27 +188,32 @@ class Regression(Members):
         self._samples = Samples(*map(device.to_device, samples))
         self.batch = _Batch(device, self._samples, self.network, setup.batch)
         self._chunk = _Batch(device, self._samples, Mlp(setup.layout, self.network.averaged), _CHUNK)
+        self._draw(ahead=0)
 
     def fit(self) -> Float32s:
         """Train, and return the members' weights at their best validation."""
         return self._in_rounds(self._learn, ROUND, self._validate)
 
+    def _draw(self, ahead: int) -> None:
+        shape, counts = (self._members, 1, self._setup.batch), self.adam.state.counts
+        self._device.parallel_for(draw_batch, shape, self._samples, counts, self.batch.picked, ahead)
+        self.batch.encode()
+
     def find_gradients(self) -> None:
         device, batch, samples = self._device, self.batch, self._samples
-        shape = self._members, 1, self._setup.batch
-        device.parallel_for(draw_batch, shape, samples, self.adam.state.counts, batch.picked)
         batch.forward()
         shape = (self._members, samples.targets.shape[1], self._setup.batch)
         device.parallel_for(_loss_gradient, shape, samples, batch.picked, batch.outputs, batch.deltas)
         batch.backward(self.adam.gradients(self.network))
 
     def _learn(self) -> None:
-        self.adam.step(self.find_gradients)
+        self.adam.step(self.find_gradients, lambda: self._draw(ahead=1))
 
     def _validate(self) -> None:
         device, chunk, members = self._device, self._chunk, self._members
         for first in range(0, self._validation_rows, _CHUNK):
             device.parallel_for(_validation_chunk, (members, 1, _CHUNK), self._samples, first, chunk.picked)
+            chunk.encode()
             chunk.forward()
             operands = self._samples, chunk.picked, chunk.outputs, first, self._losses
             device.parallel_for(_validation_loss, (members, 1, LOSS_PARTS), *operands)

@@ -20,10 +20,6 @@ class DryCuda(Cuda):
     def compiled(self, factory, *variant, lto=None, **options):
         return _Launcher(self, factory(*variant), options)
 
-    def matmul(self, *args):
-        with patch("kernels.cuda.blas.multiply"):
-            super().matmul(*args)
-
     def batched_matmul(self, *args):
         with patch("kernels.cuda.blas.multiply"):
             super().batched_matmul(*args)
@@ -33,8 +29,6 @@ class DryCuda(Cuda):
 
     def zeros(self, shape, dtype):
         return np.zeros(shape, dtype)
-
-    workspace = zeros
 
     def to_device(self, array):
         return array.copy()

@@ -17,7 +17,7 @@ class SlowCuda(Cpu):
     def __init__(self):
         self._own = threading.local()
         self.shared, self.atomic = SimpleNamespace(array=self._shared_array), SimpleNamespace(inc=_increment)
-        self.local = SimpleNamespace(array=lambda shape, _: np.full(shape, np.nan, np.float32))
+        self.local = SimpleNamespace(array=lambda shape, kind: np.full(shape, np.nan).astype(kind.name))
 
     def compiled(self, factory, *variant, **_):
         self._kernel = factory(*variant)

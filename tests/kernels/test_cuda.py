@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import overload
 
 from kernels import objectives
-from kernels.cuda import segments
+from kernels.cuda import segments, thin
 from kernels.cuda.fragments import fragment_layout, input_fragments
 from kernels.cuda.gemm import elementwise_kernel
 from kernels.cuda.scoring import arrange
@@ -25,13 +25,14 @@ from kernels.nn.layers import leaky
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.scoring import TILE, WORD
-from kernels.weights import MlpLayout, weight_count
+from kernels.weights import LEAK, MlpLayout, weight_count
 from strategies.habi.study import study_of
 from strategies.registry import build_policy
 from tests import reference
 from tests.helpers import block_of, habi, model_of, trending
 from tests.kernels.dry_cuda import DryCuda
 from tests.kernels.problems import problem
+from tests.kernels.slow_cuda import SlowCuda
 from tests.kernels.test_cpu_regression import start
 from tests.kernels.test_nn import samples
 
@@ -70,7 +71,23 @@ def test_fitting_and_the_kohonen_map_compile():
     train_map(gpu, rows, (2, 2), seed=0)
     gpu.compiled(elementwise_kernel, leaky, 0)[1, 1](*[Matrix.of(rows[None])] * 3, ())
     assert {name.split("_")[0] for name, ptx in gpu.ptx.items() if "tf32" in ptx} == {"learn", "validate", "matmul"}
-    assert all(any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__sum_cells", "apply_"))
+    assert all(
+        any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__sum_cells", "apply_", "thin_")
+    )
+
+
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 1), (18, 132, 2), (7, 36, 6), (4, 260, 8)])
+def test_a_thin_product_activates_its_left_factor_once(monkeypatch, real, rows, depth, columns):
+    if real and not cuda.is_available():
+        pytest.skip("no GPU")
+    gpu, rng = open_device("cuda") if real else SlowCuda(), np.random.default_rng(0)
+    monkeypatch.setattr(thin, "cuda", cuda if real else gpu)
+    a, b = (rng.normal(size=(2, *shape)).astype(np.float32) for shape in ((rows, depth), (depth, columns)))
+    left, right, out = map(gpu.to_device, (a, b, np.full((2, rows, columns + 1), 7, np.float32)))
+    thin.activate_and_multiply(gpu, leaky, Matrix.of(left), Matrix.of(right), Matrix.of(out, columns))
+    np.testing.assert_array_equal(gpu.to_host(left), activated := np.maximum(a, LEAK * a))
+    np.testing.assert_allclose(gpu.to_host(out), np.insert(activated @ b, columns, 7, axis=2), atol=1e-4)
 
 
 def test_every_stage_of_habi_compiles():

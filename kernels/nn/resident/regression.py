@@ -29,9 +29,10 @@ from kernels.nn.regression import (
 from kernels.nn.resident.passes import ALL_LANES, backward, encode, fetch, forward, load, own_row
 from kernels.nn.resident.plan import Plan, plan_for
 from kernels.nn.resident.update import copy_state, hand_in, store, update
-from kernels.weights import MlpLayout
 
 _SLICE = 512  # rows of a batch, and at least so many of a validation, for each block
+_MOST_WORK = 1_500_000  # weights × rows, that a block takes as long for as the stages take for a step
+_DEEP_BATCH = 2048  # beyond it the stages' gradients are slow, since they never split a sum
 
 
 class _Stops(NamedTuple):
@@ -129,8 +130,13 @@ def validation_kernel(plan: Plan) -> Callable[..., None]:
 
 class ResidentRegression(Members):
     @staticmethod
-    def suits(layout: MlpLayout, device: Any) -> bool:
-        return layout.sizes[-1] <= 2 and plan_for(layout, layout.sizes[0], device.shared_memory, False) is not None
+    def suits(setup: RegressionSetup, device: Any) -> bool:
+        """Say whether it beats the stages even for a lone training, since the members' number must not choose."""
+        layout = setup.layout
+        is_quick = layout.size * min(max(setup.batch, 128), _SLICE) <= _MOST_WORK or setup.batch > _DEEP_BATCH
+        return (
+            is_quick and layout.sizes[-1] <= 2 and bool(plan_for(layout, layout.sizes[0], device.shared_memory, False))
+        )
 
     def __init__(self, device: Any, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
         """Copy `samples` from the host to the device."""
