@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import agree, timed
-from benchmarks.peers.fitting import Data, by_jax, by_torch
+from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax
 from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
@@ -36,11 +36,15 @@ CASES = (
     Case("a backtest's trainings", (8, 177), 10_000, 27, (16,), 256),
     Case("one training", (1, 1), 10_000, 27, (16,), 256),
     Case("the futures' pooled trainings", (2, 53), 200_000, 19, (16,), 2048),
-    Case("untuned", (2, 33), 33_333, 11, (37, 5), 700, 200),
-    Case("untuned", (2, 33), 20_000, 70, (100,), 99, 200),
-    Case("untuned", (1, 7), 20_000, 90, (200, 130), 500, 100),
-    Case("untuned", (1, 7), 5000, 27, (700, 600), 128, 50),
-    Case("untuned", (1, 7), 5000, 27, (1024, 1024), 256, 50),
+    Case("another shape", (2, 33), 33_333, 11, (37, 5), 700, 200),
+    Case("another shape", (2, 33), 20_000, 70, (100,), 99, 200),
+    Case("another shape", (2, 19), 15_000, 33, (48, 24), 384, 200),
+    Case("another shape", (1, 1), 10_000, 27, (256,), 256, 200),
+    Case("another shape", (1, 1), 100_000, 40, (64, 64), 4096, 50),
+    Case("another shape", (1, 12), 12_345, 50, (320, 160), 300, 50),
+    Case("another shape", (1, 7), 20_000, 90, (200, 130), 500, 100),
+    Case("another shape", (1, 7), 5000, 27, (700, 600), 128, 50),
+    Case("another shape", (1, 7), 5000, 27, (1024, 1024), 256, 50),
 )
 
 
@@ -97,7 +101,8 @@ def compare(device: Device, case: Case) -> None:
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
         agree(loss(ours), loss(packed(found)), 0.002, name)
         print(f"; {name} {other:.3f} s, {other / seconds:.1f}×, within {error:.0e}", end="", flush=True)
-    print()
+    on_gpu = device.name == "cuda"
+    print(f"; JAX's copying would add {timed(partial(copy_by_jax, groups(members)), 3)[0]:.3f} s" if on_gpu else "")
 
 
 def run(device: Device, _: Path | None) -> None:

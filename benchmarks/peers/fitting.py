@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from jax.tree_util import tree_leaves
 
+from benchmarks.peers.torch_graphs import as_graph
 from kernels.arrays import Float32s
 from kernels.nn.adam import AdamSettings
 from kernels.nn.regression import ROUND, Samples
@@ -110,27 +112,41 @@ def by_jax(how: AdamSettings, groups: list[tuple[Data, Layers]]) -> Fitter:
 
 
 def by_torch(how: AdamSettings, groups: list[tuple[Data, Layers]], where: str) -> Fitter:
-    """Return the same with a compiled step, which on a GPU is also a CUDA graph."""
+    """Return the same with a compiled step. On a GPU a whole round is one CUDA graph."""
     torch.compiler.reset()
     torch.backends.cuda.matmul.allow_tf32 = True
     compiled = partial(torch.compile, dynamic=False, fullgraph=True)
     validate, moved = compiled(partial(_validate, torch)), partial(torch.as_tensor, device=where)
 
-    @compiled(mode="reduce-overhead" if where == "cuda" else None)
+    @compiled
     def step(data: Data, state: Any, done: Any) -> None:
         for part, new in zip(state, _step(torch, torch.func.grad, how, data, state, done, done + 1.0), strict=True):
             torch._foreach_copy_(part, new)
         done += 1
 
-    def fit(data: Data, layers: Layers, steps: int) -> list[Float32s]:
+    def fitter(data: Data, layers: Layers) -> Callable[[int], list[Float32s]]:
         (state, best, least), done = _start(torch, layers), moved(0)
-        for tensor in (*data, *(each for part in state for each in part), done) if where == "cuda" else ():
-            torch._dynamo.mark_static_address(tensor)
-        for _ in range(steps // ROUND):
+
+        def one_round() -> None:
             for _ in range(ROUND):
                 step(data, state, done)
-            best, least = validate(data, state[1], best, least)
-        return [layer.cpu().numpy() for layer in best]
+            torch._foreach_copy_([*best, least], tree_leaves(validate(data, state[1], best, least)))
 
-    groups = [(Data(*map(moved, data)), list(map(moved, layers))) for data, layers in groups]
-    return lambda steps: [fit(*group, steps) for group in groups]
+        def fit(steps: int) -> list[Float32s]:
+            torch._foreach_copy_(tree_leaves((state, best, least)), tree_leaves(_start(torch, layers)))
+            done.zero_()
+            for _ in range(steps // ROUND):
+                run()
+            return [layer.to("cpu", copy=True).numpy() for layer in best]
+
+        run = as_graph(one_round) if where == "cuda" else one_round
+        return fit
+
+    fitters = [fitter(Data(*map(moved, data)), list(map(moved, layers))) for data, layers in groups]
+    return lambda steps: [fit(steps) for fit in fitters]
+
+
+def copy_by_jax(groups: list[tuple[Data, Layers]]) -> None:
+    """Make the copies that neither peer's time includes."""
+    with jax.enable_x64():
+        jax.block_until_ready(jax.device_put(groups))

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
+from benchmarks.peers.torch_graphs import as_graph
 from kernels.habi.environment import ACTION
 from strategies.habi.rollout import layouts_of
 from strategies.policy import Tensors
@@ -62,12 +63,4 @@ def stepper(tensors: Tensors, batch: int, where: str, best: bool) -> Callable[[]
         loss(*data).backward()
         adam.step()
 
-    if not best:
-        return step
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            step()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        step()
-    return lambda keep=step: graph.replay()  # the graph uses the tensors that `step` holds
+    return as_graph(step) if best else step

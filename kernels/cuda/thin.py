@@ -55,5 +55,5 @@ def activate_and_multiply(
     device: Launcher, activation: Callable[..., float], a: Matrix, b: Matrix, out: Matrix
 ) -> None:
     """Both factors must be stored row by row without gaps, and `a` from the start of its data."""
-    kernel = device.compiled(thin_kernel, activation, b.rows, b.columns)
+    kernel = device.compiled(thin_kernel, activation, b.rows, b.columns, launch_bounds=(32 * _WARPS, 8))
     kernel[(-(-a.rows // (_ROWS * _WARPS)), len(out.data)), 32 * _WARPS, device.stream, 0](a, b, out)

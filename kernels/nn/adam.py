@@ -16,6 +16,7 @@ from kernels.weights import MlpLayout
 
 _BETA1, _BETA2, _EPSILON = float32(0.9), float32(0.999), float32(1e-8)
 STEPS, REFUSED = 0, 1
+_LANES = 16  # that share a long row of weights on a GPU, where neighbours must read side by side
 
 
 class AdamSettings(NamedTuple):
@@ -65,6 +66,14 @@ def input_norms(m: int, _: int, k: int, weights: DeviceArray, width: int, length
     for index in range(k * width, (k + 1) * width):
         square += weights[m, uint64(index)] * weights[m, uint64(index)]
     lengths[m, k] = math.sqrt(square)
+
+
+@device_function
+def _lane_norms(m: int, k: int, lane: int, weights: DeviceArray, width: int, lengths: DeviceArray) -> None:
+    square = float32(0)
+    for index in range(k * width + lane, (k + 1) * width, _LANES):
+        square += weights[m, uint64(index)] * weights[m, uint64(index)]
+    lengths[m, uint64(k * _LANES + lane)] = math.sqrt(square)
 
 
 @device_function
@@ -141,6 +150,11 @@ class Adam:
             network: [filled(device, network.weights.shape) for _ in range(3)] for network in self._settings
         }
         self._lengths = {each: filled(device, (members, each.layout.sizes[0])) for each in self._settings}
+        self._lanes = {
+            each: filled(device, (members, each.layout.sizes[0] * _LANES))
+            for each, settings in networks
+            if device.name == "cuda" and settings.sparsity and each.layout.sizes[1] >= 4 * _LANES
+        }
 
     def gradients(self, network: Trainable) -> Gradients:
         return Gradients(self._arrays[network][0], self.state.non_finite)
@@ -158,8 +172,11 @@ class Adam:
         return Operands(arrays, lasso, self.state, self._settings[network])
 
     def _measure_inputs(self, network: Trainable) -> None:
-        (inputs, width), lengths = network.layout.sizes[:2], self._lengths[network]
-        self._device.parallel_for(input_norms, (len(lengths), 1, inputs), network.weights, width, lengths)
+        (inputs, width), values, lengths = network.layout.sizes[:2], network.weights, self._lengths[network]
+        if network in self._lanes:
+            self._device.parallel_for(_lane_norms, (len(lengths), inputs, _LANES), values, width, self._lanes[network])
+            values, width = self._lanes[network], _LANES
+        self._device.parallel_for(input_norms, (len(lengths), 1, inputs), values, width, lengths)
 
     def _move(self, network: Trainable) -> None:
         device, (arrays, (_, _, lengths), state, how) = self._device, self.operands(network)

@@ -60,7 +60,9 @@ def test_a_gpu_finds_nearly_the_weights_that_a_cpu_does(device, width, sizes, ba
     assert device.to_host(ours._least) == pytest.approx(staged._least, rel=0.01)
 
 
-@pytest.mark.parametrize(("sizes", "batch"), [((38, 16, 2), 256), ((38, 16, 2), 2048), ((38, 300, 130, 2), 200)])
+@pytest.mark.parametrize(
+    ("sizes", "batch"), [((38, 16, 2), 256), ((38, 16, 2), 2048), ((38, 300, 130, 2), 200), ((38, 64, 48, 2), 2100)]
+)
 def test_a_member_is_the_same_alone_and_beside_others(device, sizes, batch):
     data, setup = samples(19), RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=50, patience=1)
     copies = 100 if device.name == "cuda" else 1
@@ -81,6 +83,14 @@ def test_a_gpu_stops_members_and_refuses_steps_as_a_cpu_does(device, batch):
     counts = device.to_host(ours.adam.state.counts)
     assert 0 < counts[0, REFUSED] <= staged.adam.state.counts[0, REFUSED]
     assert counts[2, STEPS] < counts[0].sum()
+
+
+def test_a_gpus_way_to_measure_wide_layers_changes_only_the_rounding():
+    gpu, setup = SlowCuda(), RegressionSetup(MlpLayout((10, 72, 2)), _ADAM, 40, steps=50, patience=5)
+    gpu.name = "cuda"
+    fits = [Regression(each, *start(samples(5), setup)) for each in (gpu, open_device("cpu"))]
+    assert distance(fits[0].fit(), fits[1].fit(), setup) < 1e-3
+    assert [len(fit.adam._lanes) for fit in fits] == [1, 0]
 
 
 def test_widening_layers_for_cublas_changes_no_weight():

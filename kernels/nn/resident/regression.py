@@ -31,7 +31,7 @@ from kernels.nn.resident.plan import Plan, plan_for
 from kernels.nn.resident.update import copy_state, hand_in, store, update
 
 _SLICE = 512  # rows of a batch, and at least so many of a validation, for each block
-_MOST_WORK = 1_500_000  # weights × rows, that a block takes as long for as the stages take for a step
+_MOST_WORK = 2_000_000  # weights × rows, that a block takes as long for as the stages take for a step
 _DEEP_BATCH = 2048  # beyond it the stages' gradients are slow, since they never split a sum
 
 
@@ -51,15 +51,19 @@ def _after(place: tuple[int, int], rows: int, start: int, stop: int) -> tuple[in
     return (place[0], int32(place[1] + rows)) if place[1] + rows < stop else (int32(place[0] + 1), start)
 
 
+def _slice_of(plan: Plan) -> int:
+    return _SLICE if plan.weights * _SLICE <= _MOST_WORK else _SLICE // 2
+
+
 def learning_kernel(plan: Plan) -> Callable[..., None]:
-    rows, turns, fetched = plan.block.rows, plan.turns, plan.turns * plan.share + 1
+    rows, turns, fetched, length = plan.block.rows, plan.turns, plan.turns * plan.share + 1, _slice_of(plan)
 
     def learn(samples: Samples, stops: _Stops, adam: Operands, batch: int, steps: int, slices: _Slices) -> None:
         """Take steps. The grid is (slices, members)."""
-        m, start = int64(uint32(cuda.blockIdx.y)), int32(cuda.blockIdx.x * _SLICE)
+        m, start = int64(uint32(cuda.blockIdx.y)), int32(cuda.blockIdx.x * length)
         if stops.stalls[m] >= stops.patience:
             return
-        room, own, stop = cuda.shared.array(0, float32), member_of(samples, m), int32(min(start + _SLICE, batch))
+        room, own, stop = cuda.shared.array(0, float32), member_of(samples, m), int32(min(start + length, batch))
         raw, scaling = cuda.local.array(fetched, float32), cuda.local.array((turns, 2), float32)
         state = AdamState(
             cuda.shared.array(1, int32),
@@ -84,7 +88,7 @@ def learning_kernel(plan: Plan) -> Callable[..., None]:
             forward(room, plan, stop - now[1], float32(1) / float32(batch))
             backward(room, plan)
             if coming[0] > now[0]:
-                if batch > _SLICE and not hand_in(room, plan, slices.sums, slices.arrived, m):
+                if batch > length and not hand_in(room, plan, slices.sums, slices.arrived, m):
                     return
                 update(room, plan, (averaged[m], means[m], squares[m]), state, adam.settings)
             now, coming = coming, later
@@ -142,9 +146,9 @@ class ResidentRegression(Members):
         """Copy `samples` from the host to the device."""
         super().__init__(device, samples, setup, weights)
         self._samples = Samples(*map(device.to_device, samples._replace(inputs=samples.inputs.ravel())))
-        self._slices = -(-setup.batch // _SLICE)
-        is_lone = self._members * self._slices <= device.multiprocessors
-        self._plan: Any = plan_for(setup.layout, samples.inputs.shape[1], device.shared_memory, is_lone)
+        plan: Any = partial(plan_for, setup.layout, samples.inputs.shape[1], device.shared_memory)
+        self._slices = -(-setup.batch // _slice_of(plan(False)))
+        self._plan = plan(self._members * self._slices <= device.multiprocessors)
 
     def fit(self) -> Float32s:
         """Train, and return the members' weights at their best validation. One that has stopped costs nothing."""
