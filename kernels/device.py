@@ -51,7 +51,7 @@ class Device(Protocol):
     def batched_matmul(
         self, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float] = unchanged, *args: object
     ) -> None:
-        """Do the same in a way that suits many members. The caller chooses, so that their number changes no sum."""
+        """Do the same in a way that suits many members. Each gets the same sums, however many there are."""
 
     @property
     def activate_and_multiply(self) -> Callable[[Callable[..., float], Matrix, Matrix, Matrix], None] | None:

@@ -20,8 +20,8 @@ WORD = 32
 TILE = 256  # rows that go through a network together, on either device
 
 TradeTotals: TypeAlias = tuple[Any, Any, Any, Any, Any, Any, Any]
-"""The side held, its price and rollover count at entry; then the sums of the profits, of their magnitudes, of the
-trades' sides and of theirs. These need no branch, and give won, lost, buys and sells. Numbers or vectors."""
+"""The side held, its price and rollover count at entry; then the sums over the trades of profit, |profit|, side and
+|side|. These need no branch, and give won, lost, buys and sells. Each is a number or a vector."""
 
 
 class ScoringData(NamedTuple):

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 Result = TypeVar("Result")
+FORK_SAFE = "fork-safe"  # starts the name of a thread that holds no lock that a fork could need
 _START = "import sys; sys.path[:] = sys.argv[1:]; from kernels.workers import serve; serve()"
 
 
@@ -135,7 +136,7 @@ def serve() -> None:
                 messages.put(pickle.load(requests))
         os._exit(1)  # the parent has gone
 
-    threading.Thread(target=read, daemon=True).start()
+    threading.Thread(target=read, name=FORK_SAFE, daemon=True).start()
     with suppress(OSError):
         while True:
             pickle.dump(_reply(messages.get()), replies)

@@ -26,8 +26,9 @@ _TOO_FEW = Failure(f"no symbol has {MIN_ROWS} bars to learn from in the window; 
 class WindowFitter(Policy):
     """A policy that is quicker at several windows together than `fit` would be at each."""
 
-    runs_in_forks = False
-    """Whether it leaves all use of the device to `in_parent`."""
+    def bytes_in_a_fork(self, rows: int) -> int | None:
+        """Estimate a window's memory, its model included. None means that it cannot leave the device to `in_parent`."""
+        return None
 
     @abstractmethod
     def fit_windows(

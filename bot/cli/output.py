@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,9 +28,13 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    console = Console(stderr=True)
+    from kernels.workers import FORK_SAFE
+
+    console, earlier = Console(stderr=True), threading.enumerate()
     columns = *Progress.get_default_columns(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        for refresher in set(threading.enumerate()).difference(earlier):
+            refresher.name = FORK_SAFE
         task = progress.add_task(label, total=total)
         yield lambda done: progress.update(task, completed=done)
 

@@ -1,7 +1,8 @@
 """Trains models. A training is a pure function of its window, its settings and a seed from the window's end."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -12,7 +13,6 @@ from bot.engine.plugins import policy_for
 from bot.engine.state import TrainingRun
 from kernels.device import Device
 from kernels.forks import in_forks, most_forks
-from kernels.workers import in_order
 from strategies.despiking import despiked
 from strategies.drift import fit_reference
 from strategies.model import Model, Provenance
@@ -28,20 +28,20 @@ _ROWS_A_JOB, _FORKS_BYTES = 2**17, 2**32
 
 def train(
     strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
-) -> Iterator[Model | Failure]:
-    """Train on each `panel[start:stop]`, and yield the outcomes in order."""
-    policy = policy_for(strategy.policy)
-    if device.name == "cuda" and isinstance(policy, WindowFitter) and policy.runs_in_forks and len(spans) > 1:
+) -> Generator[Model | Failure]:
+    """Train on each `panel[start:stop]`, and yield the outcomes in order. Closing it ends the work that runs ahead."""
+    policy, forks = policy_for(strategy.policy), most_forks()
+    if device.name == "cuda" and isinstance(policy, WindowFitter) and len(spans) > 1:
         rows = max(sum(map(len, panel[start:stop].bars)) for start, stop in spans)
-        share = max(1, min(-(-len(spans) // most_forks()), _ROWS_A_JOB // rows))
-        job_bytes = share * rows * (260 + 20 * strategy.policy.inputs.width)
-        if (count := min(most_forks(), _FORKS_BYTES // job_bytes)) > 1:
+        held = _FORKS_BYTES // each if (each := policy.bytes_in_a_fork(rows)) else 0  # windows, by all forks together
+        share = max(1, min(-(-len(spans) // forks), _ROWS_A_JOB // rows, held // forks))
+        if (count := min(forks, held // share)) > 1:
             parts = (spans[first : first + share] for first in range(0, len(spans), share))
-            jobs = [
-                partial(list[Model | Failure], _train_here(strategy, markets, panel, part, device)) for part in parts
-            ]
-            return chain.from_iterable(in_order(in_forks(jobs, count)))
-    return _train_here(strategy, markets, panel, spans, device)
+            jobs = [partial(list[Model | Failure], _train_here(strategy, markets, panel, own, device)) for own in parts]
+            with closing(in_forks(jobs, count)) as outcomes:
+                yield from chain.from_iterable(outcomes)
+            return
+    yield from _train_here(strategy, markets, panel, spans, device)
 
 
 def _train_here(

@@ -1,6 +1,5 @@
 """Reads the files of several symbols for one strategy. Whatever it leaves out, it tells in a note."""
 
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -21,7 +20,6 @@ from bot.files.members import Members
 from bot.files.reader import BarFile, read_bars
 from bot.text import listing, printable
 from kernels.forks import in_forks, most_forks
-from kernels.workers import in_order
 from strategies.market.bars import iso, longest_closure
 from strategies.market.instrument import Instrument
 from strategies.portfolio.panel import MAX_SYMBOLS, Panel
@@ -31,6 +29,7 @@ Reader = Callable[[Path, str, int | None, FileSettings, Instrument, Sequence[str
 Read = TypeVar("Read")
 _MOST_ERRORS = 5
 _MOST_THREADS, _FILES_A_FORK = 3, 6
+_SMALL_FILE = 2**22  # bytes; a larger one on each core would take much memory, and Arrow reads it on all cores anyway
 
 
 def read_portfolio(
@@ -66,10 +65,11 @@ def read_portfolio(
         columns += links[symbol].inputs.further_columns if symbol in links else ()
         return read(files[symbol][0], timezone, timeframe, provisional.file, members.terms(symbol).contract, columns)
 
-    bars = read_all(wanted, read_one, may_fork=read is read_bars)  # another reader may keep notes of its own
+    paths = [files[symbol][0] for symbol in wanted]
+    # Another reader may keep notes of its own, which a fork would lose.
+    bars = read_all(wanted, read_one, read is read_bars and all(map(_is_small, paths)))
     timeframe = _common_timeframe({files[symbol][0].name: file for symbol, file in bars.items()})
     strategy = members.strategy(timeframe, {symbol: file.spreads.point for symbol, file in bars.items()})
-    paths = [files[symbol][0] for symbol in wanted]
     return MarketData(strategy, bars, paths, members.assumed, list(_rate_notes(members, bars)))
 
 
@@ -84,6 +84,10 @@ def _require_one_file(files: Mapping[str, Sequence[Path]], symbols: Sequence[str
             f"{listing(files[twice])} are all named after {printable(twice)}; keep one or join them, or if they are "
             "different symbols, give their whole names in `symbols` or instruments.csv"
         )
+
+
+def _is_small(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= _SMALL_FILE
 
 
 def read_all(symbols: Sequence[str], read_one: Callable[[str], Read], may_fork: bool = False) -> dict[str, Read]:
@@ -115,10 +119,9 @@ def _outcome(read_one: Callable[[str], Read], symbol: str) -> Read | _Refusal:
 def _outcomes(jobs: Sequence[Callable[[], Read]], may_fork: bool) -> Generator[Read]:
     """Run the jobs side by side. Much of a file's time is Python's, so threads gain little and forks much."""
     count = min(most_forks(), len(jobs) // _FILES_A_FORK)
-    if may_fork and count > _MOST_THREADS and threading.active_count() == 1:
+    if may_fork and count > _MOST_THREADS:
         yield jobs[0]()  # loads the kernels once for all
-        with closing(in_forks(jobs[1:], count)) as outcomes:
-            yield from in_order(outcomes)
+        yield from in_forks(jobs[1:], count)
         return
     threads = ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
     try:

@@ -1,6 +1,7 @@
 """Walks the daemon's engine forward through bars."""
 
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -145,14 +146,15 @@ def walk_forward(
         raise UserError(f"nothing is left to trade from {iso(start or 0)}: the last bar is of {iso(panel.times[-1])}")
     engine.observe(panel[:skipped])
     record = _Recorder(panel, skipped)
-    while record.done < len(panel):
-        if step := engine.on_bars(panel[record.done :]):
-            record.add(step)
-            progress(record.done)
-        elif prefetcher and (wanted := engine.lifecycle.wanted):
-            job = engine.job(prefetcher.window(wanted))
-            outcome = prefetcher.outcome(job, engine.state.lineage.regime_start)
-            engine.on_training(job, outcome, job.is_clearly_worse(outcome))
+    with closing(prefetcher) if prefetcher else nullcontext():
+        while record.done < len(panel):
+            if step := engine.on_bars(panel[record.done :]):
+                record.add(step)
+                progress(record.done)
+            elif prefetcher and (wanted := engine.lifecycle.wanted):
+                job = engine.job(prefetcher.window(wanted))
+                outcome = prefetcher.outcome(job, engine.state.lineage.regime_start)
+                engine.on_training(job, outcome, job.is_clearly_worse(outcome))
     if record.first is None:
         failure = record.runs[-1].failure if record.runs else None
         raise UserError(f"every training failed, the last because {failure}" if failure else "no bar was decided on")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -42,7 +42,7 @@ class LocalBackend:
     def run(self, job: TrainingJob) -> Outcome:
         return job.run(self._device)
 
-    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Iterator[Outcome]:
+    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Generator[Outcome]:
         return train(strategy, markets, panel, spans, self._device)
 
 
@@ -63,7 +63,7 @@ class DaskBackend:
         outcomes = list(self._on_cluster(lambda _: [partial(_run, job)]))
         return outcomes[0] if outcomes else self._local.run(job)
 
-    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Iterator[Outcome]:
+    def train(self, strategy: StrategySettings, markets: Markets, panel: Panel, spans: Spans) -> Generator[Outcome]:
         done = 0
         while done < len(spans):
             for outcome in self._on_cluster(partial(_tasks, strategy, markets, panel, spans[done:])):

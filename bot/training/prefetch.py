@@ -1,7 +1,7 @@
 """Trains a backtest's scheduled windows ahead, many at a time. It is a cache: a window that it missed trains alone."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class TrainingPrefetcher:
         self._strategy, self._panel, self._markets, self._backend = strategy, panel, markets, backend
         self._rounds = np.flatnonzero(panel.starts_round(strategy.timeframe))
         self._spans: deque[tuple[int, int]] = deque()
-        self._outcomes: Iterator[Outcome] = iter(())
+        self._outcomes: Generator[Outcome] | None = None
         self.devices: set[str] = set()  # that gave its models
 
     def window(self, request: TrainingRun) -> Panel:
@@ -32,14 +32,21 @@ class TrainingPrefetcher:
             self.devices.add(outcome.provenance.device)
         return outcome
 
+    def close(self) -> None:
+        """End the trainings that run ahead."""
+        if self._outcomes:
+            self._outcomes.close()
+
     def _outcome(self, job: TrainingJob, regime_start: int) -> Outcome:
         if job.request.reason != "schedule":
             return self._backend.run(job)
         seen = self._seen(job.request)
-        if (span := (seen - job.request.length, seen - job.request.held_out)) not in self._spans:
+        span = seen - job.request.length, seen - job.request.held_out
+        if self._outcomes is None or span not in self._spans:
             upcoming = Schedule(job.strategy).upcoming_windows(self._panel.times[self._rounds], seen, regime_start)
             self._spans = deque([span, *upcoming])
             spans = [self._in_steps(each) for each in self._spans]
+            self.close()
             self._outcomes = self._backend.train(job.strategy, self._markets, self._panel, spans)
         while self._spans.popleft() != span:
             next(self._outcomes)

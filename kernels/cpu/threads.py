@@ -8,9 +8,11 @@ from functools import partial
 from numba import config, typeof
 from numba.extending import is_jitted
 
+from kernels.workers import FORK_SAFE
+
 THREADS: int = config.NUMBA_NUM_THREADS
 _WORTH_A_THREAD = 100_000  # nanoseconds; waking one takes about a third of that
-_pool = ThreadPoolExecutor(THREADS, "kernel")
+_pool = ThreadPoolExecutor(THREADS, FORK_SAFE)
 _recording: ContextVar[list[Callable[[], object]] | None] = ContextVar("recording", default=None)
 
 

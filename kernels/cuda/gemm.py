@@ -1,4 +1,4 @@
-"""Multiplies matrices on CUDA, in TF32: large ones by cuBLAS, and small ones in one launch with their epilogue."""
+"""Multiplies matrices on CUDA, mostly in TF32: large ones by cuBLAS, small ones in one launch with their epilogue."""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +68,7 @@ def fused_kernel(epilogue: Callable[..., float]) -> Callable[..., None]:
 
 def elementwise_kernel(epilogue: Callable[..., float], depth: int) -> Callable[..., None]:
     def apply(a: Matrix, b: Matrix, out: Matrix, args: tuple[object, ...]) -> None:
-        """Compute a product of `depth` terms and its epilogue, or with none, apply that to what `out` holds.
+        """Compute a product of `depth` terms and its epilogue. At a depth of 0, apply the epilogue to `out`.
 
         A thread has a column of a few rows. It reads all before it writes any, so that the reads overlap.
         """

@@ -44,8 +44,8 @@ class Graph:
                 self._work()
             finally:
                 self._device.recording = None
-                captured = checked(driver.cuStreamEndCapture(self._stream))
-        graph = checked(driver.cuGraphInstantiate(captured, 0))
+                ended = driver.cuStreamEndCapture(self._stream)  # after an error it fails too, which must not hide that
+        graph = checked(driver.cuGraphInstantiate(captured := checked(ended), 0))
         checked(driver.cuGraphDestroy(captured))
         weakref.finalize(self, driver.cuGraphExecDestroy, graph).atexit = False
         return graph

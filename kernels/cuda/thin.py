@@ -8,7 +8,7 @@ from kernels.cuda.launch import Launcher
 from kernels.jit import specialised
 from kernels.matrix import Matrix, place
 
-_ROWS, _WARPS = 4, 4  # of a warp, and of a block
+_ROWS, _WARPS = 4, 4  # the rows of a warp, and the warps of a block
 
 
 def thin_kernel(activation: Callable[..., float], depth: int, columns: int) -> Callable[..., None]:
@@ -38,7 +38,7 @@ def thin_kernel(activation: Callable[..., float], depth: int, columns: int) -> C
                 for row in range(_ROWS):
                     if top + row <= last:
                         left[starts[row] + uint64(32 * turn)] = activation(held[row], m, top + row, 32 * turn + lane)
-        parts, warp = cuda.shared.array((_WARPS, count, 33), float32), cuda.threadIdx.x >> 5  # 33 spares the banks
+        parts, warp = cuda.shared.array((_WARPS, count, 33), float32), cuda.threadIdx.x >> 5  # 33 avoids bank conflicts
         for n in range(count):
             parts[uint32(warp), n, lane] = sums[n]
         cuda.syncthreads()

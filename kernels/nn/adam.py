@@ -16,7 +16,7 @@ from kernels.weights import MlpLayout
 
 _BETA1, _BETA2, _EPSILON = float32(0.9), float32(0.999), float32(1e-8)
 STEPS, REFUSED = 0, 1
-_LANES = 16  # that share a long row of weights on a GPU, where neighbours must read side by side
+_LANES = 16  # threads share a long row of weights on a GPU, so that neighbours read side by side
 
 
 class AdamSettings(NamedTuple):

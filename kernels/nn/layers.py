@@ -131,7 +131,7 @@ class MlpPass:
 
         def weights_of(layer: int, into: Gradients) -> None:
             inputs, deltas = Matrix.of(self._values[layer]).transposed, Matrix.of(self._deltas[layer + 1])
-            # A value that is not finite, in any layer, reaches the last one's gradient. The others need no check.
+            # A forward value that is not finite, in any layer, reaches the last one's gradient. Only that is checked.
             epilogue = (flag_non_finite, into.non_finite) if self._deltas[layer + 1] is self.deltas else (unchanged,)
             self._matmul(inputs, deltas, self._layer(into.values, layer), *epilogue)
 

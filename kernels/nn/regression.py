@@ -172,7 +172,7 @@ class Members:
 
         launches = [device.capture(learn)] * times + [device.capture(end_round)]
         left, stalls = -(-self._setup.steps // ROUND), 0
-        while rounds := min(left, max(patience - stalls, 0)):  # none sooner can be the last, so we need not wait
+        while rounds := min(left, max(patience - stalls, 0)):  # the fit cannot end sooner, so no need to ask
             for _, launch in product(range(rounds), launches):
                 launch()
             left, stalls = left - rounds, int(device.to_host(self._stalls).min())

@@ -36,10 +36,12 @@ _WORTH_TRADING = 1.5  # standard errors by which validation must have beaten bei
 
 
 class FittedMlp(WindowFitter):
-    runs_in_forks = True
-
     def __init__(self, settings: MlpSettings) -> None:
         self._settings = settings
+
+    def bytes_in_a_fork(self, rows: int) -> int:
+        settings = self._settings
+        return rows * (260 + 20 * settings.inputs.width) + 24 * settings.fit.members * MlpLayout(settings.sizes).size
 
     def fit_windows(
         self, panel: Panel, windows: Sequence[Window], markets: Markets, device: Device

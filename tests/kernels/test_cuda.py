@@ -1,5 +1,8 @@
 """What can be shown of the CUDA path without a GPU. With one, the other kernel tests run on it too."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +15,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import overload
 
 from kernels import objectives
-from kernels.cuda import segments, thin
+from kernels.cuda import launch, segments, thin
 from kernels.cuda.fragments import fragment_layout, input_fragments
 from kernels.cuda.gemm import elementwise_kernel
 from kernels.cuda.scoring import arrange
@@ -158,3 +161,12 @@ def test_joined_segments_equal_one_walk(rows, count, seed):
         pieces = fewer
     cpu.parallel_for(segments.join_all, (3, 1, 4), pieces, market, totals, data.rates)
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-5)
+
+
+def test_an_error_while_a_graph_is_recorded_is_not_hidden(monkeypatch):
+    codes = launch.driver.CUresult
+    monkeypatch.setattr(launch.cuda, "defer_cleanup", nullcontext)
+    monkeypatch.setattr(launch.driver, "cuStreamBeginCapture", lambda *_: (codes.CUDA_SUCCESS,))
+    monkeypatch.setattr(launch.driver, "cuStreamEndCapture", lambda _: (codes.CUDA_ERROR_STREAM_CAPTURE_UNJOINED, None))
+    with pytest.raises(ZeroDivisionError):
+        launch.Graph(lambda: 1 / 0, SimpleNamespace(stream=0))()

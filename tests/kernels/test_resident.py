@@ -32,7 +32,7 @@ def distance(found, expected, setup):
     )
 
 
-@pytest.mark.parametrize(("width", "sizes", "batch"), [(9, (18, 17, 3, 2), 40), (34, (34, 2), 70)])
+@pytest.mark.parametrize(("width", "sizes", "batch"), [(3, (6, 3, 2), 40), (34, (34, 2), 70), (9, (18, 17, 3, 2), 40)])
 def test_the_kernels_find_the_weights_and_losses_that_the_stages_do(monkeypatch, width, sizes, batch):
     gpu, data = SlowCuda(), only(samples(width), [0])
     data.counts[0, 1], setup = 67, RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=2, patience=5)
@@ -42,6 +42,7 @@ def test_the_kernels_find_the_weights_and_losses_that_the_stages_do(monkeypatch,
         monkeypatch.setattr(module, "cuda", gpu)
     monkeypatch.setattr(block_products, "multiply_add", gpu.multiply_add)
     monkeypatch.setattr(resident, "_SLICE", 64)
+    monkeypatch.setattr(resident, "_MOST_WORK", 64 * 100)  # so that the last network's slices are halved
     monkeypatch.setattr(resident, "plan_for", lambda *shape: laid_out(*shape[:2], Block(32, 2, 1)))
     ours, staged = ResidentRegression(gpu, *start(data, setup)), Regression(open_device("cpu"), *start(data, setup))
     assert distance(ours.fit(), staged.fit(), setup) < 1e-3

@@ -1,3 +1,4 @@
+import multiprocessing
 from unittest.mock import Mock
 
 import numpy as np
@@ -50,6 +51,30 @@ def test_windows_prepared_in_forks_give_the_models_of_one_at_a_time(policy, monk
     monkeypatch.setattr(training, "in_forks", spy := Mock(wraps=training.in_forks))
     assert [model.checksum for model in models_of(strategy, bars, ends, SmallGpu())] == alone
     spy.assert_called_once()
+
+
+def test_forks_hold_few_windows_of_a_large_network(monkeypatch):
+    strategy = fitting(policy={"hidden": [1024, 1024]}, training={"window": 2500})
+    monkeypatch.setattr(training, "most_forks", lambda: 16)
+    monkeypatch.setattr(training, "in_forks", spy := Mock(return_value=(none for none in ())))
+    models_of(strategy, trending(4000), range(3000, 4000), SmallGpu())
+    jobs, count = spy.call_args.args
+    assert 1000 / len(jobs) * count * strategy.policy.fit.members * 4 * 1024**2 < 2**30  # the models alone
+
+
+def test_an_interrupted_backtest_leaves_no_fork(monkeypatch):
+    def interrupt(_):
+        if set(multiprocessing.active_children()) - before:
+            raise KeyboardInterrupt
+
+    pytest.importorskip("numba_cuda", reason="needs the cuda extra")
+    before, strategy = set(multiprocessing.active_children()), fitting(training={"window": 2500, "every": 50})
+    monkeypatch.setattr(training, "most_forks", lambda: 2)
+    monkeypatch.setattr(training, "_ROWS_A_JOB", 1)
+    with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps it, with all its frames
+        backtest(strategy, trending(4000), SmallGpu(), interrupt)
+    assert kept.tb
+    assert set(multiprocessing.active_children()) <= before
 
 
 @settings(max_examples=15)

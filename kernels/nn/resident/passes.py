@@ -34,7 +34,7 @@ def _output(plan: Plan) -> int:
 
 @device_function
 def own_row(plan: Plan) -> int:
-    """Return which of the block's rows this thread picks. A warp's threads pick its rows over and over."""
+    """Return which of the block's rows this thread picks. A warp has fewer rows than threads, so picks repeat."""
     return (cuda.threadIdx.x >> 5) * plan.share + (cuda.threadIdx.x & plan.share - 1)
 
 

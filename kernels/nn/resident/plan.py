@@ -28,10 +28,10 @@ class Plan(NamedTuple):
     width: int  # of a row before its encoding
     threads: int
     share: int  # the rows that a warp fetches
-    turns: int  # that it needs for each
+    turns: int  # the loads in which a warp fetches one row
     weights: int  # how many a member has
     sums: int  # where their gradients lie
-    lengths: int  # and the length of each input's weights
+    lengths: int  # where the lengths of each input's weights lie
     end: int
     inputs: View
     hidden: tuple[Product, ...]  # the way forward

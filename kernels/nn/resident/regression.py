@@ -30,9 +30,9 @@ from kernels.nn.resident.passes import ALL_LANES, backward, encode, fetch, forwa
 from kernels.nn.resident.plan import Plan, plan_for
 from kernels.nn.resident.update import copy_state, hand_in, store, update
 
-_SLICE = 512  # rows of a batch, and at least so many of a validation, for each block
-_MOST_WORK = 2_000_000  # weights × rows, that a block takes as long for as the stages take for a step
-_DEEP_BATCH = 2048  # beyond it the stages' gradients are slow, since they never split a sum
+_SLICE = 512  # the most rows of a batch that a block takes, and the fewest of a validation
+_MOST_WORK = 2_000_000  # weights × rows; with more, a block is slower than a step of `Regression`
+_DEEP_BATCH = 2048  # beyond it `Regression` is slow, since it never splits a gradient's sum
 
 
 class _Stops(NamedTuple):
@@ -52,6 +52,7 @@ def _after(place: tuple[int, int], rows: int, start: int, stop: int) -> tuple[in
 
 
 def _slice_of(plan: Plan) -> int:
+    """Return the rows of a batch for each block. A heavy network gets twice the blocks."""
     return _SLICE if plan.weights * _SLICE <= _MOST_WORK else _SLICE // 2
 
 
@@ -135,7 +136,7 @@ def validation_kernel(plan: Plan) -> Callable[..., None]:
 class ResidentRegression(Members):
     @staticmethod
     def suits(setup: RegressionSetup, device: Any) -> bool:
-        """Say whether it beats the stages even for a lone training, since the members' number must not choose."""
+        """Say whether it beats `Regression` even for a lone training: a model must not depend on those beside it."""
         layout = setup.layout
         is_quick = layout.size * min(max(setup.batch, 128), _SLICE) <= _MOST_WORK or setup.batch > _DEEP_BATCH
         return (

@@ -1,4 +1,4 @@
-"""Takes Adam's step on a block's weights. The shared formulas see its member as the only one."""
+"""Takes Adam's step on a block's weights. Adam's formulas are given the block's member as member 0."""
 
 from numba import cuda, float32, int32, int64, uint32, uint64
 

@@ -171,9 +171,10 @@ def test_a_folder_read_in_forks_gives_the_same_bars_errors_and_trials(tmp_path, 
     expected = outcome()
     monkeypatch.setattr(portfolio, "_FILES_A_FORK", 1)
     monkeypatch.setattr(portfolio, "most_forks", lambda: 4)
-    monkeypatch.setattr(portfolio.threading, "active_count", lambda: 1)
     monkeypatch.setattr(portfolio, "in_forks", spy := Mock(wraps=portfolio.in_forks))
     assert outcome() == expected
+    monkeypatch.setattr(portfolio, "_SMALL_FILE", 100)
+    resolve(tmp_path / "good")
     assert spy.call_count == 2
 
 
