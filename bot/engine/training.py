@@ -16,7 +16,7 @@ from kernels.forks import in_forks, most_forks
 from strategies.despiking import despiked
 from strategies.drift import fit_reference
 from strategies.model import Model, Provenance
-from strategies.policy import Block, Failure, Window
+from strategies.policy import Block, Failure, Policy, Window
 from strategies.pooling import Markets, WindowFitter, fit_windows
 from strategies.portfolio.account_state import AccountState
 from strategies.portfolio.panel import Panel
@@ -30,26 +30,38 @@ def train(
     strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
 ) -> Generator[Model | Failure]:
     """Train on each `panel[start:stop]`, and yield the outcomes in order. Closing it ends the work that runs ahead."""
-    policy, forks = policy_for(strategy.policy), most_forks()
-    if device.name == "cuda" and isinstance(policy, WindowFitter) and len(spans) > 1:
-        rows = max(sum(map(len, panel[start:stop].bars)) for start, stop in spans)
-        held = _FORKS_BYTES // each if (each := policy.bytes_in_a_fork(rows)) else 0  # windows, by all forks together
-        share = max(1, min(-(-len(spans) // forks), _ROWS_A_JOB // rows, held // forks))
-        if (count := min(forks, held // share)) > 1:
-            parts = (spans[first : first + share] for first in range(0, len(spans), share))
-            jobs = [partial(list[Model | Failure], _train_here(strategy, markets, panel, own, device)) for own in parts]
-            with closing(in_forks(jobs, count)) as outcomes:
-                yield from chain.from_iterable(outcomes)
-            return
-    yield from _train_here(strategy, markets, panel, spans, device)
+    policy = policy_for(strategy.policy)
+    train_on = partial(_train_here, strategy, policy, markets, panel, device)
+    count, share = _forks_and_share(policy, panel, spans) if device.name == "cuda" else (1, 1)
+    if count < 2:
+        yield from train_on(spans)
+        return
+    jobs = [partial(list[Model | Failure], train_on(spans[at : at + share])) for at in range(0, len(spans), share)]
+    with closing(in_forks(jobs, count)) as outcomes:
+        yield from chain.from_iterable(outcomes)
+
+
+def _forks_and_share(policy: Policy, panel: Panel, spans: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """Return how many forks should prepare a GPU's trainings, and how many windows a job should have."""
+    if not isinstance(policy, WindowFitter) or len(spans) < 2:
+        return 1, 1
+    forks, rows = most_forks(), max(sum(map(len, panel[start:stop].bars)) for start, stop in spans)
+    held = _FORKS_BYTES // each if (each := policy.bytes_in_a_fork(rows)) else 0  # windows, by all forks together
+    share = max(1, min(-(-len(spans) // forks), _ROWS_A_JOB // rows, held // forks))
+    return min(forks, held // share), share
 
 
 def _train_here(
-    strategy: StrategySettings, markets: Markets, panel: Panel, spans: Sequence[tuple[int, int]], device: Device
+    strategy: StrategySettings,
+    built: Policy,
+    markets: Markets,
+    panel: Panel,
+    device: Device,
+    spans: Sequence[tuple[int, int]],
 ) -> Iterator[Model | Failure]:
     times, policy = panel.times, strategy.policy
     windows = [Window(start, stop, _seed(strategy, int(times[stop - 1]))) for start, stop in spans]
-    fits = fit_windows(policy_for(policy), policy, panel, markets, windows, device)
+    fits = fit_windows(built, policy, panel, markets, windows, device)
     settings = strategy.model_dump(mode="json", include={"symbol", "timeframe", "hours", "policy"})
     settings |= {"symbols": list(panel.symbols), "symbol": f"{len(markets)} symbols"} if len(markets) > 1 else {}
     for (start, stop, seed), fit in zip(windows, fits, strict=True):

@@ -3,7 +3,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest.mock import Mock
 
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 
 from kernels import forks
-from kernels.forks import in_forks, in_parent
+from kernels.forks import in_forks, in_parent, most_forks
 
 
 def where_and_sums(*arrays):
@@ -72,10 +74,18 @@ def test_jobs_are_done_here_if_no_fork_can_start(monkeypatch):
     assert list(in_forks([os.getpid] * 3, 2)) == [os.getpid()] * 3
 
 
+SERVING = threading.Event()
+
+
+def serve_slowly():
+    SERVING.set()
+    time.sleep(0.3)
+
+
 def test_closing_waits_for_the_request_that_is_being_served():
-    outcomes = in_forks([int, partial(in_parent, time.sleep, 0.3)], 1)
+    outcomes = in_forks([int, partial(in_parent, serve_slowly)], 1)
     next(outcomes)
-    until(forks._turn.locked)
+    SERVING.wait()
     outcomes.close()
     assert not forks._turn.locked()
 
@@ -110,6 +120,11 @@ next(outcomes)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_another_programs_thread_does_not_fork():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(most_forks).result() == 1
 
 
 def test_only_our_own_threads_may_run_beside_a_fork():
