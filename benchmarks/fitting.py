@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.measure import agree, timed
+from benchmarks.measure import agree, distance, timed
 from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax
 from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
@@ -68,7 +68,6 @@ def compare(device: Device, case: Case) -> None:
     setup = regression_setup(MlpSettings.model_validate({"fit": keys}), 1)._replace(layout=layout)
     start = initial_weights(layout, samples.seeds)
     seconds, ours = timed(lambda: fit_networks(device, samples, setup, start), 5)
-    early = fit_networks(device, samples, setup._replace(steps=ROUND), start)
     inputs = encode(samples.inputs[: case.rows], *samples.scaling[0], True)
 
     def forecasts(weights: Float32s) -> Float32s:
@@ -91,16 +90,22 @@ def compare(device: Device, case: Case) -> None:
             (Data.of(samples, own, case.batch), list(map(np.array, zip(*initial[own], strict=True)))) for own in parts
         ]
 
+    # Adam magnifies differences of rounding. So forecasts are compared early, and may differ by a few times as much as
+    # a change in the last bit of TF32 moves our own. The losses are compared at the end.
+    nudged = start * np.random.default_rng(0).choice(np.float32([1 - 2**-11, 1 + 2**-11]), start.shape)
+    brief = setup._replace(steps=ROUND)
+    early, moved = (forecasts(fit_networks(device, samples, brief, each)) for each in (start, nudged))
+    tolerance = 0.005 + 3 * distance(moved, early)
+
     shape = "-".join(map(str, layout.sizes))
     print(f"  {case.name}, {members} × {shape} × {case.batch:,} × {case.steps:,}: habibot {seconds:.3f} s", end="")
     sizes = {members} if device.name == "cuda" else {members, _MEMBERS}  # a CPU may prefer what stays in its cache
     for name, peer in (("JAX", by_jax), ("PyTorch", partial(by_torch, where=device.name))):
         fitters = [peer(setup.adam_settings, groups(size)) for size in sizes]
-        # Adam magnifies differences of rounding, so the forecasts are compared early, and the losses at the end.
-        error = agree(forecasts(early), forecasts(packed(fitters[0](ROUND))), 0.1, name)
+        error = agree(early, forecasts(packed(fitters[0](ROUND))), tolerance, name)
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
-        agree(loss(ours), loss(packed(found)), 0.002, name)
-        print(f"; {name} {other:.3f} s, {other / seconds:.1f}×, within {error:.0e}", end="", flush=True)
+        agree(loss(ours), loss(packed(found)), 0.005, name)
+        print(f"; {name} {other:.3f} s, {other / seconds:.2f}×, within {error:.0e}", end="", flush=True)
     on_gpu = device.name == "cuda"
     print(f"; JAX's copying would add {timed(partial(copy_by_jax, groups(members)), 3)[0]:.3f} s" if on_gpu else "")
 

@@ -62,7 +62,7 @@ def run(device: Device, _: Path | None) -> None:
         for label, best in (("eager", False), ("compiled graph", True))[: 1 + on_gpu]:
             step = torch_habi.stepper(tensors, strategy.policy.offline.batch, device.name, best)
             theirs = each_call(step, calls, torch.cuda.synchronize if on_gpu else lambda: None)
-            line += f", PyTorch {label} {theirs * 1e3:.3f} ms: {theirs / ours:.1f}×"
+            line += f", PyTorch {label} {theirs * 1e3:.3f} ms: {theirs / ours:.2f}×"
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         print(f"{line}\n    {decisions(tensors)}", flush=True)

@@ -63,9 +63,13 @@ def python(*args: object, repeats: int = 3, before: Callable[[], object] = lambd
     return Process(seconds, mebibytes, output)
 
 
+def distance(ours: object, theirs: object) -> float:
+    return float(np.linalg.norm(np.subtract(ours, theirs)) / np.linalg.norm(theirs))
+
+
 def agree(ours: object, theirs: object, tolerance: float, peer: str) -> float:
     """The relative distance between two answers. Beyond the tolerance their times would mean nothing."""
-    error = float(np.linalg.norm(np.subtract(ours, theirs)) / np.linalg.norm(theirs))
+    error = distance(ours, theirs)
     if not error <= tolerance:
         raise SystemExit(f"our answer is {error:.1e} away from that of {peer}, and {tolerance:.0e} is allowed")
     return error

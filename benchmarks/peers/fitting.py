@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
@@ -120,8 +121,9 @@ def by_torch(how: AdamSettings, groups: list[tuple[Data, Layers]], where: str) -
 
     @compiled
     def step(data: Data, state: Any, done: Any) -> None:
-        for part, new in zip(state, _step(torch, torch.func.grad, how, data, state, done, done + 1.0), strict=True):
-            torch._foreach_copy_(part, new)
+        after = _step(torch, torch.func.grad, how, data, state, done, done + 1.0)
+        for old, new in zip(chain(*state), chain(*after), strict=True):
+            old.copy_(new)  # with `_foreach_copy_`, PyTorch 2.11 compiles a wrong step for the GPU
         done += 1
 
     def fitter(data: Data, layers: Layers) -> Callable[[int], list[Float32s]]:

@@ -12,7 +12,7 @@ from kernels.matrix import Matrix
 _FLOAT32, _TF32 = 0, 77  # CUDA_R_32F and CUBLAS_COMPUTE_32F_FAST_TF32
 _ONE_AND_ZERO = np.array([1, 0], np.float32)
 _WORKSPACE = 2**25  # what NVIDIA recommends
-_MANY = 16  # members for which a batched product's algorithm is chosen
+_MANY = 40  # members for which a batched product's algorithm is chosen
 
 
 class _Operand(NamedTuple):

@@ -12,6 +12,7 @@ from kernels.matrix import LONG, THIN, Matrix, place, unchanged
 
 _TILE, _DEPTH, _MOST_WARPS = 16, 32, 16  # a warp multiplies a tile of the result over a depth at a time
 _DEEP, _SHALLOW = 128, 8  # a shallow product is mostly the writing of its result, which fusing halves
+_MUCH = 2**23  # multiply-adds, from which on cuBLAS is worth a second launch for the epilogue
 _STRIP, _STRIPS = 8, 4  # rows of a thread, and such strips in a block
 
 
@@ -98,7 +99,7 @@ def matmul(
     is_long = max(a.rows, a.columns) >= LONG
     if len(out.data) > 1 or (is_long and a.columns <= _SHALLOW):
         batched_matmul(device, a, b, out, epilogue, *args)
-    elif is_long and a.columns >= _DEEP:
+    elif a.columns >= _DEEP and (is_long or a.rows * a.columns * b.columns >= _MUCH):
         _by_blas(device, a, b, out, epilogue, args, is_batched=False)
     else:
         _fused(device, a, b, out, epilogue, args)

@@ -12,7 +12,7 @@ from kernels.arrays import DeviceArray
 from kernels.cpu.threads import parallel_range
 from kernels.cuda.context import checked
 
-LARGE = 2**25  # bytes; a smaller copy is over before the buffers are pinned
+LARGE = 2**22  # bytes; a smaller copy is over before the threads have woken
 _LANES, _PIECE = 8, 2**22
 
 
@@ -25,12 +25,13 @@ def transfer(host: NDArray[Any], array: DeviceArray, stream: Any, to_device: boo
     """Copy one contiguous array to the other, once the stream's earlier work is done."""
     flat, address, buffers = host.reshape(-1).view(np.uint8), array.device_ctypes_pointer.value, _buffers()
     context, queue = checked(driver.cuCtxGetCurrent()), driver.CUstream(int(stream))
+    size = min(_PIECE, -(-len(flat) // _LANES))
 
     def copy(lane: int, stop: int) -> None:
         checked(driver.cuCtxSetCurrent(context))
-        for at in range(0, len(flat), _PIECE):
-            if lane <= at // _PIECE % _LANES < stop:
-                piece, pinned = flat[at : at + _PIECE], buffers[lane, : len(flat) - at]
+        for at in range(0, len(flat), size):
+            if lane <= at // size % _LANES < stop:
+                piece, pinned = flat[at : at + size], buffers[lane, : min(size, len(flat) - at)]
                 if to_device:
                     pinned[:] = piece
                     checked(driver.cuMemcpyHtoDAsync(address + at, pinned.ctypes.data, len(piece), queue))

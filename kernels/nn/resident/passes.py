@@ -10,7 +10,7 @@ from kernels.jit import device_function
 from kernels.nn.encoding import clipped, step
 from kernels.nn.layers import before_leaky, leaky
 from kernels.nn.regression import Samples
-from kernels.nn.resident.plan import Plan
+from kernels.nn.resident.plan import Plan, place_in
 
 ALL_LANES = 0xFFFFFFFF
 
@@ -45,10 +45,12 @@ def load(room: DeviceArray, plan: Plan, weights: DeviceArray, scaling: DeviceArr
         j = _column(plan, turn)
         own_scaling[turn, 0], own_scaling[turn, 1] = scaling[0, j], float32(1) / scaling[1, j]
     for start in range(0, plan.end, plan.threads):
-        k = uint64(start + cuda.threadIdx.x)
-        if k < plan.end:
-            room[k] = weights[k] if k < plan.weights else float32(0)
+        if start + cuda.threadIdx.x < plan.end:
+            room[uint64(start + cuda.threadIdx.x)] = float32(0)
     cuda.syncthreads()
+    for start in range(0, plan.size, plan.threads):
+        k = uint32(min(start + cuda.threadIdx.x, plan.size - 1))
+        room[place_in(plan.weights, k)] = weights[k]
     for_each(_set_bias_inputs, plan.gradients, room)
 
 

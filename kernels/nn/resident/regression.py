@@ -53,7 +53,7 @@ def _after(place: tuple[int, int], rows: int, start: int, stop: int) -> tuple[in
 
 def _slice_of(plan: Plan) -> int:
     """Return the rows of a batch for each block. A heavy network gets twice the blocks."""
-    return _SLICE if plan.weights * _SLICE <= _MOST_WORK else _SLICE // 2
+    return _SLICE if plan.size * _SLICE <= _MOST_WORK else _SLICE // 2
 
 
 def learning_kernel(plan: Plan) -> Callable[..., None]:
@@ -93,7 +93,7 @@ def learning_kernel(plan: Plan) -> Callable[..., None]:
                     return
                 update(room, plan, (averaged[m], means[m], squares[m]), state, adam.settings)
             now, coming = coming, later
-        store(room, 0, plan, weights[m])
+        store(room, plan.weights, plan, weights[m])
         copy_state(state, 0, adam.state, m)
 
     return specialised(learn, (plan.width, *plan.sizes, *plan.block))

@@ -3,12 +3,14 @@
 from numba import cuda, float32, int32, int64, uint32, uint64
 
 from kernels.arrays import DeviceArray, DeviceArrays
+from kernels.cuda.block_products import at
 from kernels.jit import device_function
 from kernels.nn.adam import AdamSettings, AdamState, add_group_lasso, count_step, input_norms, update_weight
 from kernels.nn.layers import flag_non_finite
-from kernels.nn.resident.plan import Plan
+from kernels.nn.resident.plan import Plan, Spread, place_in
 
 _HELD = 4  # weights that a thread updates at a time
+_ADDED = 12  # sums that it adds at a time, so that their reads overlap
 
 
 @device_function
@@ -20,12 +22,12 @@ def copy_state(source: AdamState, member: int, out: AdamState, place: int) -> No
 
 
 @device_function
-def store(room: DeviceArray, start: int, plan: Plan, out: DeviceArray) -> None:
+def store(room: DeviceArray, spread: Spread, plan: Plan, out: DeviceArray) -> None:
     """Copy the weights or their sums to global memory."""
-    for first in range(0, plan.weights, plan.threads):
+    for first in range(0, plan.size, plan.threads):
         k = first + cuda.threadIdx.x
-        if k < plan.weights:
-            out[uint64(k)] = room[uint64(start + k)]
+        if k < plan.size:
+            out[uint64(k)] = room[place_in(spread, k)]
 
 
 @device_function
@@ -38,11 +40,18 @@ def hand_in(room: DeviceArray, plan: Plan, slices: DeviceArray, arrived: DeviceA
     if not cuda.syncthreads_or(int32(cuda.threadIdx.x == 0 and cuda.atomic.inc(arrived, m, last) == last)):
         return False
     cuda.threadfence()
-    for k in range(cuda.threadIdx.x, plan.weights, plan.threads):
-        total = float32(0)
+    totals, count = cuda.local.array(_ADDED, float32), min(_ADDED, -(-plan.size // plan.threads))
+    for first in range(0, plan.size, count * plan.threads):
+        for n in range(count):
+            totals[n] = float32(0)
         for part in range(cuda.gridDim.x):
-            total += slices[m, uint32(part), uint64(k)]
-        room[uint64(plan.sums + k)] = total
+            own = slices[m, uint32(part)]
+            for n in range(count):
+                totals[n] += own[uint32(min(first + n * plan.threads + cuda.threadIdx.x, plan.size - 1))]
+        for n in range(count):
+            k = uint32(first + n * plan.threads + cuda.threadIdx.x)
+            if k < plan.size:
+                room[place_in(plan.sums, k)] = totals[n]
     return True
 
 
@@ -52,19 +61,20 @@ def update(room: DeviceArray, plan: Plan, kept: DeviceArrays, state: AdamState, 
     thread, inputs, width = int64(uint32(cuda.threadIdx.x)), plan.sizes[0], plan.sizes[1]
     for first in range(0, inputs, plan.threads):
         if first + thread < inputs:
-            input_norms(0, 0, first + thread, room[None, :], width, room[None, plan.lengths :])
-    for first in range(0, plan.weights, plan.threads):
-        flag_non_finite(room[uint64(plan.sums + min(first + thread, plan.weights - 1))], 0, 0, 0, state.non_finite)
+            row, length = at(plan.weights.views[0], first + thread, 0), uint64(plan.lengths + first + thread)
+            input_norms(0, 0, 0, room[None, row:], width, room[None, length:])
+    for first in range(0, plan.size, plan.threads):
+        flag_non_finite(room[place_in(plan.sums, min(first + thread, plan.size - 1))], 0, 0, 0, state.non_finite)
     cuda.syncthreads()
 
     held = cuda.local.array((6, 1, _HELD), float32)
     weights, averaged, sums, means, squares, lengths = held[0], held[1], held[2], held[3], held[4], held[5]
-    count = min(_HELD, -(-plan.weights // plan.threads))
-    for first in range(0, plan.weights, count * plan.threads):
+    count = min(_HELD, -(-plan.size // plan.threads))
+    for first in range(0, plan.size, count * plan.threads):
         for n in range(count):  # all are read before any is written, so the reads overlap
-            k = uint32(min(first + n * plan.threads + thread, plan.weights - 1))
+            k = uint32(min(first + n * plan.threads + thread, plan.size - 1))
             averaged[0, n], means[0, n], squares[0, n] = kept[0][k], kept[1][k], kept[2][k]
-            weights[0, n], sums[0, n] = room[k], room[uint64(plan.sums + k)]
+            weights[0, n], sums[0, n] = room[place_in(plan.weights, k)], room[place_in(plan.sums, k)]
             if k < inputs * width:
                 lengths[0, n] = room[uint64(plan.lengths + k // uint32(width))]
                 add_group_lasso(0, n, 0, (weights, sums, lengths), 1, state, settings)
@@ -72,9 +82,9 @@ def update(room: DeviceArray, plan: Plan, kept: DeviceArrays, state: AdamState, 
             update_weight(0, 0, n, (weights, averaged, sums, means, squares), state, settings)
         for n in range(count):
             k = uint32(first + n * plan.threads + thread)
-            if k < plan.weights:
+            if k < plan.size:
                 kept[0][k], kept[1][k], kept[2][k] = averaged[0, n], means[0, n], squares[0, n]
-                room[k], room[uint64(plan.sums + k)] = weights[0, n], float32(0)
+                room[place_in(plan.weights, k)], room[place_in(plan.sums, k)] = weights[0, n], float32(0)
     cuda.syncthreads()
     if thread == 0:
         count_step(0, 0, 0, state)
