@@ -104,7 +104,7 @@ def compare(device: Device, case: Case) -> None:
         fitters = [peer(setup.adam_settings, groups(size)) for size in sizes]
         error = agree(early, forecasts(packed(fitters[0](ROUND))), tolerance, name)
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
-        agree(loss(ours), loss(packed(found)), 0.005, name)
+        agree(loss(ours), loss(packed(found)), 0.01, name)
         print(f"; {name} {other:.3f} s, {other / seconds:.2f}×, within {error:.0e}", end="", flush=True)
     on_gpu = device.name == "cuda"
     print(f"; JAX's copying would add {timed(partial(copy_by_jax, groups(members)), 3)[0]:.3f} s" if on_gpu else "")

@@ -1,5 +1,6 @@
 """Replays PyTorch's work as a CUDA graph."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -11,6 +12,7 @@ def as_graph(work: Callable[[], object]) -> Callable[[], object]:
         for _ in range(3):
             work()
     torch.cuda.synchronize()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    gc.collect()  # another library that frees its memory meanwhile would end the capture
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="relaxed"):
         work()
     return lambda keep=work: graph.replay()  # the graph uses the tensors that `work` holds

@@ -1,7 +1,7 @@
 """Implements `Device` on the GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numba import cuda
@@ -47,6 +47,11 @@ class Cuda(Launcher):
 
     def __reduce__(self) -> tuple[object, ...]:
         return opened, ()  # a fork's request names its parent's device
+
+    @cached_property
+    def twin(self) -> "Cuda":
+        """Return the same GPU with another stream."""
+        return Cuda()
 
     def run_all(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         return (job() for job in jobs)

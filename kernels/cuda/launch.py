@@ -109,15 +109,17 @@ class Launcher:
             self.recording.workspaces.append(array)
         return array
 
-    def to_device(self, array: NDArray[Any]) -> DeviceArray:
+    def to_device(self, array: NDArray[Any] | DeviceArray) -> DeviceArray:
+        if not isinstance(array, np.ndarray):  # it is there already
+            return array
         plain = array.ravel().reshape(array.shape)  # numba can reshape only the plainest strides
         if array.nbytes < LARGE:
             return cuda.to_device(plain, stream=self.stream)
         transfer(plain, copy := cuda.device_array_like(plain, self.stream), self.stream, to_device=True)
         return copy
 
-    def to_host(self, array: DeviceArray) -> NDArray[Any]:
-        host = np.empty(array.shape, array.dtype)
+    def to_host(self, array: DeviceArray, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        host = np.empty(array.shape, array.dtype) if out is None else out
         if array.nbytes < LARGE:
             array.copy_to_host(host, self.stream)
             self.stream.synchronize()

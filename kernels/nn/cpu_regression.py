@@ -3,6 +3,7 @@
 Sums have the order that they have in `Regression`, so for layers of up to 255 inputs the two find the same weights.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -312,8 +313,8 @@ class CpuRegression(Members):
         super().__init__(device, samples, setup, weights)
         self._samples = samples
 
-    def fit(self) -> Float32s:
-        """Train, and return the members' weights at their best validation. One that has stopped costs nothing."""
+    def turns(self) -> Iterator[None]:
+        """Train. A member that has stopped costs nothing."""
         setup = self._setup
         picked = np.empty((self._members, setup.batch), np.uint32)
         operands = _plan(setup.layout), self._samples, self.adam.operands(self.network), picked, self._losses

@@ -1,15 +1,20 @@
 """Fits networks in the quickest way that a device has for their size."""
 
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
 import numpy as np
 
 from kernels.arrays import Float32s, Integers
 from kernels.cpu.threads import parallel_range
 from kernels.device import Device
 from kernels.nn.cpu_regression import CpuRegression
-from kernels.nn.regression import Regression, RegressionSetup, Samples
+from kernels.nn.regression import Members, Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 
 _ALIGNED = 4  # neurons; cuBLAS takes twice as long on other widths
+_MANY_STAGED, _MANY_RESIDENT = 20, 2  # members that are worth halving: in all, and for each multiprocessor
 
 
 def initial_weights(layout: MlpLayout, seeds: Integers) -> Float32s:
@@ -31,12 +36,30 @@ def fit_networks(device: Device, samples: Samples, setup: RegressionSetup, weigh
     from kernels.nn.resident.regression import ResidentRegression
 
     if ResidentRegression.suits(setup, device):
-        return ResidentRegression(device, samples, setup, weights).fit()
+        return _on_gpu(ResidentRegression, device, samples, setup, weights)
     inputs, *hidden, outputs = setup.layout.sizes
     wider = MlpLayout((inputs, *(-(-width // _ALIGNED) * _ALIGNED for width in hidden), outputs))
     # The added neurons have no weights in or out, so no gradient ever reaches them.
-    found = Regression(device, samples, setup._replace(layout=wider), _resized(weights, setup.layout, wider)).fit()
+    found = _on_gpu(Regression, device, samples, setup._replace(layout=wider), _resized(weights, setup.layout, wider))
     return _resized(found, wider, setup.layout)
+
+
+def _on_gpu(kind: type[Members], device: Any, samples: Samples, setup: RegressionSetup, weights: Float32s) -> Float32s:
+    """Fit many members in two halves on separate streams. Each fills the other's gaps, and hides its set-up."""
+    if len(weights) < (_MANY_STAGED if kind is Regression else _MANY_RESIDENT * device.multiprocessors):
+        return kind(device, samples, setup, weights).fit()
+    shared = samples._replace(inputs=device.to_device(samples.inputs), targets=device.to_device(samples.targets))
+    device.stream.synchronize()
+    found, half = np.empty(weights.shape, np.float32), len(weights) // 2
+
+    def turns(own: Any, members: slice) -> Iterator[None]:
+        fit = kind(own, shared.of(members), setup, weights[members])
+        yield from fit.turns()
+        own.to_host(fit.best, found[members])
+
+    for _ in zip_longest(turns(device, slice(half)), turns(device.twin, slice(half, None))):
+        pass
+    return found
 
 
 def _resized(weights: Float32s, layout: MlpLayout, other: MlpLayout) -> Float32s:

@@ -1,7 +1,7 @@
 """Fits many networks to targets at once. Each has its own rows, scaling and seed, and its own early stop."""
 
-from collections.abc import Callable
-from itertools import product
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from kernels.weights import MlpLayout
 ROUND = 50  # steps between validations
 LOSS_PARTS = 32  # of a validation, which are summed side by side
 _CHUNK = 1024  # validation rows at a time
+_TURN = 100  # launches, after which another fit may have the host
 TRAIN, VALIDATE, SHIFT = range(3)
 
 
@@ -31,6 +32,9 @@ class Samples(NamedTuple):
     counts: DeviceArray  # (members, 3): how many of each, and what to add to a row's index to find its targets
     scaling: DeviceArray  # (members, [centre, divisor], inputs)
     seeds: DeviceArray
+
+    def of(self, members: slice) -> "Samples":
+        return Samples(self.inputs, self.targets, *(each[members] for each in self[2:]))
 
 
 class RegressionSetup(NamedTuple):
@@ -145,7 +149,7 @@ class _Batch(MlpPass):
         )
 
 
-class Members:
+class Members(ABC):
     """Holds the members' networks, from their initial weights on, and the record of their validations."""
 
     def __init__(self, device: Device, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
@@ -158,25 +162,37 @@ class Members:
         self._losses = filled(device, (self._members, LOSS_PARTS), np.float64)
         self._least = filled(device, (self._members,), np.float64, np.inf)
         self._stalls = filled(device, (self._members,), np.int64)
-        self._best = filled(device, self.network.weights.shape)
+        self.best = filled(device, self.network.weights.shape)
 
-    def _in_rounds(self, learn: Callable[[], object], times: int, validate: Callable[[], object]) -> Float32s:
-        """Call `learn` so many times before each validation, and return the members' weights at their best one."""
+    def fit(self) -> Float32s:
+        """Train, and return the members' weights at their best validation."""
+        for _ in self.turns():
+            pass
+        return self._device.to_host(self.best)
+
+    @abstractmethod
+    def turns(self) -> Iterator[None]:
+        """Train, and fill `best`. It yields now and then, and before each wait, so that fits can take turns."""
+
+    def _in_rounds(self, learn: Callable[[], object], times: int, validate: Callable[[], object]) -> Iterator[None]:
+        """Call `learn` so many times before each validation."""
         device, members, patience = self._device, self._members, self._setup.patience
 
         def end_round() -> None:
             validate()
             device.parallel_for(_early_stop, (members, 1, 1), self._losses, self._least, self._stalls, patience)
-            shape = members, 1, self._best.shape[1]
-            device.parallel_for(_save_best, shape, self._stalls, self.network.averaged, self._best)
+            shape = members, 1, self.best.shape[1]
+            device.parallel_for(_save_best, shape, self._stalls, self.network.averaged, self.best)
 
         launches = [device.capture(learn)] * times + [device.capture(end_round)]
         left, stalls = -(-self._setup.steps // ROUND), 0
         while rounds := min(left, max(patience - stalls, 0)):  # the fit cannot end sooner, so no need to ask
-            for _, launch in product(range(rounds), launches):
+            for count, launch in enumerate(launches * rounds, 1):
                 launch()
+                if count % _TURN == 0:
+                    yield
+            yield
             left, stalls = left - rounds, int(device.to_host(self._stalls).min())
-        return device.to_host(self._best)
 
 
 class Regression(Members):
@@ -190,8 +206,7 @@ class Regression(Members):
         self._chunk = _Batch(device, self._samples, Mlp(setup.layout, self.network.averaged), _CHUNK)
         self._draw(ahead=0)
 
-    def fit(self) -> Float32s:
-        """Train, and return the members' weights at their best validation."""
+    def turns(self) -> Iterator[None]:
         return self._in_rounds(self._learn, ROUND, self._validate)
 
     def _draw(self, ahead: int) -> None:

@@ -1,5 +1,9 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 
@@ -11,7 +15,7 @@ from kernels.nn.fitting import fit_networks, initial_weights
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.nn.resident import passes, update
 from kernels.nn.resident import regression as resident
-from kernels.nn.resident.plan import Block, laid_out
+from kernels.nn.resident.plan import Block, Spread, laid_out, place_in
 from kernels.nn.resident.regression import ResidentRegression
 from kernels.weights import MlpLayout
 from tests.kernels.slow_cuda import SlowCuda
@@ -99,3 +103,27 @@ def test_widening_layers_for_cublas_changes_no_weight():
     gpu.name = "cuda"
     widened, plain = (fit_networks(each, *start(samples(5), setup)) for each in (gpu, open_device("cpu")))
     np.testing.assert_array_equal(widened, plain)
+
+
+def test_two_halves_that_stop_at_different_times_find_what_the_whole_does():
+    gpu, copied = SlowCuda(), []
+    gpu.name, gpu.twin, gpu.stream = "cuda", gpu, SimpleNamespace(synchronize=lambda: None)
+    gpu.to_host = lambda array, out=None: array.copy() if out is None else copied.append(np.copyto(out, array))
+    data = only(samples(5), [2] * 10 + [0, 1] * 5 + [0])
+    setup = RegressionSetup(MlpLayout((10, 8, 2)), _ADAM._replace(rate=0.01), 40, steps=400, patience=3)
+    halved, whole = (fit_networks(each, *start(data, setup)) for each in (gpu, open_device("cpu")))
+    np.testing.assert_array_equal(halved, whole)
+    assert len(copied) == 2
+
+
+@given(st.lists(st.integers(1, 34), min_size=2, max_size=4), st.sampled_from([4, 8]))
+def test_each_weight_has_its_own_place_and_a_warp_meets_each_bank_once(sizes, unit):
+    layout = MlpLayout(tuple(sizes))
+    spread = Spread.of(layout, 11, unit)
+    places = np.array([place_in(spread, k) for k in range(layout.size)], int)
+    assert (np.diff([10, *places, spread.end]) > 0).all()
+    for layer, view in zip(layout.layers(places), spread.views, strict=True):
+        rows, columns = np.indices(layer.shape)
+        np.testing.assert_array_equal(layer, view.start + rows * view.row_step + columns)
+        read = layer[: 32 // unit, :unit]
+        assert len(np.unique(read % 32)) == read.size

@@ -4,7 +4,7 @@ A small batch takes a whole round of steps in one launch. A large one is cut int
 and the block that finishes last takes the step. No order of sums depends on the other members.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -151,8 +151,8 @@ class ResidentRegression(Members):
         self._slices = -(-setup.batch // _slice_of(plan(False)))
         self._plan = plan(self._members * self._slices <= device.multiprocessors)
 
-    def fit(self) -> Float32s:
-        """Train, and return the members' weights at their best validation. One that has stopped costs nothing."""
+    def turns(self) -> Iterator[None]:
+        """Train. A member that has stopped costs nothing."""
         device, setup, members, count = self._device, self._setup, self._members, self._slices
         steps, size = (1, setup.layout.size) if count > 1 else (ROUND, 1)
         slices = _Slices(filled(device, (members, count, size)), filled(device, (members,), np.uint32))
