@@ -20,6 +20,7 @@ from kernels.cuda.transfer import LARGE, transfer
 from kernels.jit import cached, device_function, specialised
 
 _BLOCK = 128
+_VAST, _VAST_BLOCK = 2**20, 256  # with so many threads, starting their blocks sets the pace
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
@@ -70,7 +71,7 @@ def _quotient(number: int, reciprocal: int) -> int:
 
 def grid_over(step: Callable[..., None]) -> Callable[..., None]:
     def grid(count: int, middle: int, inner: int, by_middle: int, by_inner: int, args: tuple[object, ...]) -> None:
-        index = uint32(cuda.blockIdx.x * _BLOCK + cuda.threadIdx.x)
+        index = uint32(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x)
         if index < count:
             row = _quotient(index, by_inner)
             outer = _quotient(row, by_middle)
@@ -129,7 +130,8 @@ class Launcher:
 
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         count, sides = math.prod(shape), (*shape[1:], *map(_reciprocal, shape[1:]))
-        self.compiled(grid_over, step)[-(-count // _BLOCK), _BLOCK, self.stream](count, *sides, args)
+        block = _BLOCK if count < _VAST else _VAST_BLOCK
+        self.compiled(grid_over, step)[-(-count // block), block, self.stream](count, *sides, args)
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Give each work its own branch of the graph, if one is being recorded."""

@@ -50,7 +50,13 @@ class Trainable(Mlp):
 
     def __init__(self, device: Device, layout: MlpLayout, weights: Float32s) -> None:
         super().__init__(layout, device.to_device(weights))
-        self.averaged = device.to_device(weights)
+        self.averaged = filled(device, weights.shape)
+        device.parallel_for(_copy, (len(weights), 1, weights.shape[1]), self.weights, self.averaged)
+
+
+@device_function
+def _copy(m: int, _: int, k: int, source: DeviceArray, out: DeviceArray) -> None:
+    out[m, k] = source[m, k]
 
 
 @device_function
@@ -77,33 +83,47 @@ def _lane_norms(m: int, k: int, lane: int, weights: DeviceArray, width: int, len
 
 
 @device_function
+def _lasso_gradient(m: int, weight: float, length: float, state: AdamState, settings: AdamSettings) -> float:
+    gradient: float = settings.sparsity * state.penalty_scale[m] / length * weight
+    return gradient
+
+
+@device_function
 def add_group_lasso(
     m: int, k: int, n: int, arrays: DeviceArrays, width: int, state: AdamState, settings: AdamSettings
 ) -> None:
     weights, gradients, lengths = arrays
     index = uint64(k * width + n)
-    gradients[m, index] += settings.sparsity * state.penalty_scale[m] / lengths[m, k] * weights[m, index]
+    gradients[m, index] += _lasso_gradient(m, weights[m, index], lengths[m, k], state, settings)
+
+
+@device_function
+def _descend(m: int, k: int, gradient: float, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
+    """Update one weight. All is read before any is written, so that a GPU waits for its memory only once."""
+    weights, averaged, _, means, squares = arrays
+    weight, average, mean, square = weights[m, k], averaged[m, k], means[m, k], squares[m, k]
+    share = max(settings.averaging, float32(1) / float32(state.counts[m, STEPS] + 1))
+    gradient = min(max(gradient, -settings.clip), settings.clip) + settings.decay * state.penalty_scale[m] * weight
+    move, mean, square = adam_step(gradient, mean, square, state.corrections[m])
+    weight += settings.rate * move
+    weights[m, k], means[m, k], squares[m, k] = _flush_to_zero(weight), _flush_to_zero(mean), _flush_to_zero(square)
+    averaged[m, k] = _flush_to_zero(average + share * (weight - average))
 
 
 @device_function
 def update_weight(m: int, _: int, k: int, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
-    weights, averaged, gradients, means, squares = arrays
     if not state.non_finite[m]:
-        clipped = min(max(gradients[m, k], -settings.clip), settings.clip)
-        gradient = clipped + settings.decay * state.penalty_scale[m] * weights[m, k]
-        move, mean, square = adam_step(gradient, means[m, k], squares[m, k], state.corrections[m])
-        weight = weights[m, k] + settings.rate * move
-        weights[m, k], means[m, k], squares[m, k] = _flush_to_zero(weight), _flush_to_zero(mean), _flush_to_zero(square)
-        share = max(settings.averaging, float32(1) / float32(state.counts[m, STEPS] + 1))
-        averaged[m, k] = _flush_to_zero(averaged[m, k] + share * (weight - averaged[m, k]))
+        _descend(m, k, arrays[2][m, k], arrays, state, settings)
 
 
 @device_function
 def _update_sparse(
     m: int, k: int, n: int, arrays: DeviceArrays, lengths: DeviceArray, width: int, state: AdamState, how: AdamSettings
 ) -> None:
-    add_group_lasso(m, k, n, (arrays[0], arrays[2], lengths), width, state, how)
-    update_weight(m, 0, uint64(k * width + n), arrays, state, how)
+    if not state.non_finite[m]:
+        index = uint64(k * width + n)
+        lasso = _lasso_gradient(m, arrays[0][m, index], lengths[m, k], state, how)
+        _descend(m, index, arrays[2][m, index] + lasso, arrays, state, how)
 
 
 @device_function

@@ -14,7 +14,6 @@ from kernels.nn.regression import Members, Regression, RegressionSetup, Samples
 from kernels.weights import MlpLayout
 
 _ALIGNED = 4  # neurons; cuBLAS takes twice as long on other widths
-_MANY_STAGED, _MANY_RESIDENT = 20, 2  # members that are worth halving: in all, and for each multiprocessor
 
 
 def initial_weights(layout: MlpLayout, seeds: Integers) -> Float32s:
@@ -36,18 +35,20 @@ def fit_networks(device: Device, samples: Samples, setup: RegressionSetup, weigh
     from kernels.nn.resident.regression import ResidentRegression
 
     if ResidentRegression.suits(setup, device):
-        return _on_gpu(ResidentRegression, device, samples, setup, weights)
+        if ResidentRegression.is_crowded(len(weights), device):
+            return in_halves(ResidentRegression, device, samples, setup, weights)
+        return ResidentRegression(device, samples, setup, weights).fit()
     inputs, *hidden, outputs = setup.layout.sizes
     wider = MlpLayout((inputs, *(-(-width // _ALIGNED) * _ALIGNED for width in hidden), outputs))
     # The added neurons have no weights in or out, so no gradient ever reaches them.
-    found = _on_gpu(Regression, device, samples, setup._replace(layout=wider), _resized(weights, setup.layout, wider))
+    found = Regression(device, samples, setup._replace(layout=wider), _resized(weights, setup.layout, wider)).fit()
     return _resized(found, wider, setup.layout)
 
 
-def _on_gpu(kind: type[Members], device: Any, samples: Samples, setup: RegressionSetup, weights: Float32s) -> Float32s:
-    """Fit many members in two halves on separate streams. Each fills the other's gaps, and hides its set-up."""
-    if len(weights) < (_MANY_STAGED if kind is Regression else _MANY_RESIDENT * device.multiprocessors):
-        return kind(device, samples, setup, weights).fit()
+def in_halves(
+    kind: type[Members], device: Any, samples: Samples, setup: RegressionSetup, weights: Float32s
+) -> Float32s:
+    """Fit the members in two halves, on two streams of a GPU. Each fills the other's gaps, and hides its set-up."""
     shared = samples._replace(inputs=device.to_device(samples.inputs), targets=device.to_device(samples.targets))
     device.stream.synchronize()
     found, half = np.empty(weights.shape, np.float32), len(weights) // 2

@@ -11,7 +11,7 @@ from kernels.cuda import block_products
 from kernels.device import open_device
 from kernels.nn import regression
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
-from kernels.nn.fitting import fit_networks, initial_weights
+from kernels.nn.fitting import fit_networks, in_halves, initial_weights
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.nn.resident import passes, update
 from kernels.nn.resident import regression as resident
@@ -106,14 +106,13 @@ def test_widening_layers_for_cublas_changes_no_weight():
 
 
 def test_two_halves_that_stop_at_different_times_find_what_the_whole_does():
-    gpu, copied = SlowCuda(), []
-    gpu.name, gpu.twin, gpu.stream = "cuda", gpu, SimpleNamespace(synchronize=lambda: None)
-    gpu.to_host = lambda array, out=None: array.copy() if out is None else copied.append(np.copyto(out, array))
-    data = only(samples(5), [2] * 10 + [0, 1] * 5 + [0])
+    gpu = SlowCuda()
+    gpu.twin, gpu.stream = gpu, SimpleNamespace(synchronize=lambda: None)
+    gpu.to_host = lambda array, out=None: array.copy() if out is None else np.copyto(out, array)
+    data = only(samples(5), [2, 0, 1])
     setup = RegressionSetup(MlpLayout((10, 8, 2)), _ADAM._replace(rate=0.01), 40, steps=400, patience=3)
-    halved, whole = (fit_networks(each, *start(data, setup)) for each in (gpu, open_device("cpu")))
-    np.testing.assert_array_equal(halved, whole)
-    assert len(copied) == 2
+    whole = fit_networks(open_device("cpu"), *start(data, setup))
+    np.testing.assert_array_equal(in_halves(Regression, gpu, *start(data, setup)), whole)
 
 
 @given(st.lists(st.integers(1, 34), min_size=2, max_size=4), st.sampled_from([4, 8]))

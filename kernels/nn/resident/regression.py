@@ -143,6 +143,11 @@ class ResidentRegression(Members):
             is_quick and layout.sizes[-1] <= 2 and bool(plan_for(layout, layout.sizes[0], device.shared_memory, False))
         )
 
+    @staticmethod
+    def is_crowded(members: int, device: Any) -> bool:
+        """Say whether half of the members would still give each multiprocessor a block."""
+        return bool(members >= 2 * device.multiprocessors)
+
     def __init__(self, device: Any, samples: Samples, setup: RegressionSetup, weights: Float32s) -> None:
         """Copy `samples` from the host to the device."""
         super().__init__(device, samples, setup, weights)
