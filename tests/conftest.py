@@ -2,6 +2,7 @@ import fcntl
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,8 +23,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ign
 @pytest.fixture(autouse=True)
 def _turn(request):
     """Tests run side by side, except those marked `alone`: they race the clock, and a trainer yields to any work."""
-    with open(__file__) as lock:  # noqa: PTH123
-        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+    with Path(__file__).open() as lock:
+        with request.config.inipath.open() as queue:  # or later tests would keep passing one that waits
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
         yield
 
 
