@@ -20,7 +20,7 @@ from kernels.cuda.transfer import LARGE, transfer
 from kernels.jit import cached, device_function, specialised
 
 _BLOCK = 128
-_VAST, _VAST_BLOCK = 2**20, 256  # with so many threads, starting their blocks sets the pace
+_VAST, _VAST_BLOCK = 2**20, 256  # so many threads get larger blocks, so that fewer must be started
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
