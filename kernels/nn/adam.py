@@ -50,13 +50,7 @@ class Trainable(Mlp):
 
     def __init__(self, device: Device, layout: MlpLayout, weights: Float32s) -> None:
         super().__init__(layout, device.to_device(weights))
-        self.averaged = filled(device, weights.shape)
-        device.parallel_for(_copy, (len(weights), 1, weights.shape[1]), self.weights, self.averaged)
-
-
-@device_function
-def _copy(m: int, _: int, k: int, source: DeviceArray, out: DeviceArray) -> None:
-    out[m, k] = source[m, k]
+        self.averaged = device.to_device(weights)
 
 
 @device_function

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -187,7 +188,7 @@ class Members(ABC):
         launches = [device.capture(learn)] * times + [device.capture(end_round)]
         left, stalls = -(-self._setup.steps // ROUND), 0
         while rounds := min(left, max(patience - stalls, 0)):  # the fit cannot end sooner, so no need to ask
-            for count, launch in enumerate(launches * rounds, 1):
+            for count, (_, launch) in enumerate(product(range(rounds), launches), 1):
                 launch()
                 if count % _TURN == 0:
                     yield
