@@ -22,6 +22,19 @@ class DeviceError(Exception):
     """The device that was asked for cannot be used."""
 
 
+class ThinLayer(Protocol):
+    """Runs a layer of at most `THIN` neurons on the sums of the layer before, which it activates as it reads them."""
+
+    def forward(self, sums: Matrix, weights: Matrix, out: Matrix) -> None:
+        """Set `out` to the activated sums times the weights."""
+
+    def backward(self, sums: Matrix, weights: Matrix, deltas: Matrix, errors: Matrix, parts: Matrix) -> None:
+        """Find the `errors` of the sums from the `deltas` of `out`.
+
+        Each row of `parts` gets the gradient of all the weights over one `STRIP` of rows.
+        """
+
+
 class Device(Protocol):
     name: str
     description: str
@@ -36,6 +49,9 @@ class Device(Protocol):
 
     def to_host(self, array: DeviceArray) -> NDArray[Any]:
         """Copy an array to the host, once all earlier work is done."""
+
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        """Copy an array within the device."""
 
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         """Call the device function `step(i, j, k, *args)` for every index of `shape`, in any order or at once.
@@ -53,9 +69,8 @@ class Device(Protocol):
     ) -> None:
         """Do the same in a way that suits many members. Each gets the same sums, however many there are."""
 
-    @property
-    def activate_and_multiply(self) -> Callable[[Callable[..., float], Matrix, Matrix, Matrix], None] | None:
-        """A way to apply an activation to `a` and set a `THIN` `out` to `a @ b`, if that beats an epilogue here."""
+    def thin_layer(self, activation: Callable[..., float], before: Callable[..., float]) -> ThinLayer | None:
+        """Return a `ThinLayer` if it beats plain products here. `before(error, output)` undoes the activation."""
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Launch pieces of work that do not depend on each other, and may overlap."""

@@ -9,6 +9,7 @@ from kernels.jit import device_function
 
 LONG = 8192  # rows or terms, from which on a GPU leaves even a lone product to cuBLAS
 THIN = 8  # columns
+STRIP = 16  # rows, over which a thin layer's gradient is summed at a time
 
 
 class Matrix(NamedTuple):

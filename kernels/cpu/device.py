@@ -18,7 +18,6 @@ WORTH_PROCESSES = 5.0  # seconds of work; starting them takes about one
 
 class Cpu:
     name = "cpu"
-    activate_and_multiply = None
     batch_bytes = 2**21  # the optimisers' state stays in cache, and progress shows often
     scorer = CpuScorer
     matmul = batched_matmul = staticmethod(matmul)
@@ -33,11 +32,14 @@ class Cpu:
     def to_device(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.copy()
 
-    to_host = to_device
+    to_host = copy = to_device
 
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         outer, middle, inner = shape
         parallel_range(loop_over(step), outer * middle, inner, middle, inner, args)
+
+    def thin_layer(self, activation: Callable[..., float], before: Callable[..., float]) -> None:
+        return None
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         for work in works:

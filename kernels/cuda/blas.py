@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from nvmath.bindings import cublasLt as lt  # noqa: N813
 
+from kernels.cuda.context import address
 from kernels.cuda.launch import Launcher
 from kernels.matrix import Matrix
 
@@ -78,12 +79,12 @@ def multiply(device: Launcher, a: Matrix, b: Matrix, out: Matrix, is_batched: bo
     operands = tuple(map(_Operand.of, matrices))
     descriptors, algorithm = _descriptors(operands, len(out.data)), _algorithm(operands, _MANY if is_batched else 1).ptr
     lt.matmul_algo_check(_handle(), *descriptors, algorithm, needs.ptr)
-    workspace = device.workspace(max(needs.workspace_size, 1))
+    workspace = device.workspace(needs.workspace_size)
     left, right, result = (
-        (matrix.data.device_ctypes_pointer.value + 4 * matrix.start, layout)
+        (address(matrix.data) + 4 * matrix.start, layout)
         for matrix, layout in zip(matrices, descriptors[1:], strict=False)
     )
-    one, room = _ONE_AND_ZERO.ctypes.data, (workspace.device_ctypes_pointer.value, workspace.nbytes)
+    one, room = _ONE_AND_ZERO.ctypes.data, (address(workspace), workspace.nbytes)
     lt.matmul(
         _handle(), descriptors[0], one, *left, *right, one + 4, *result, *result, algorithm, *room, int(device.stream)
     )

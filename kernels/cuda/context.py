@@ -12,6 +12,10 @@ def checked(reply: tuple[Any, ...]) -> Any:
     return reply[-1]
 
 
+def address(array: Any) -> int:
+    return array.device_ctypes_pointer.value or 0
+
+
 def create_context() -> None:
     """Create the context that numba will use."""
     checked(driver.cuInit(0))

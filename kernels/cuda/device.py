@@ -5,20 +5,17 @@ from functools import cache, cached_property
 
 import numpy as np
 from numba import cuda
-from numba.cuda.core import config
 
 from kernels.arrays import DeviceArray
 from kernels.cuda.gemm import batched_matmul, matmul
 from kernels.cuda.launch import Launcher
 from kernels.cuda.scoring import CudaScorer
-from kernels.cuda.thin import activate_and_multiply
+from kernels.cuda.thin import ThinKernels
 from kernels.jit import device_function
 from kernels.scoring import ScoringData
 from kernels.workers import Result
 
 _OLDEST = (8, 0)  # the first whose tensor cores multiply float32
-
-config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # a search's bookkeeping steps are small by nature
 
 
 @device_function
@@ -28,7 +25,7 @@ def _mark(i: int, _: int, __: int, array: DeviceArray) -> None:
 
 class Cuda(Launcher):
     name = "cuda"
-    matmul, batched_matmul, activate_and_multiply = matmul, batched_matmul, activate_and_multiply
+    matmul, batched_matmul = matmul, batched_matmul
 
     def __init__(self) -> None:
         context = cuda.current_context()
@@ -52,6 +49,9 @@ class Cuda(Launcher):
     def twin(self) -> "Cuda":
         """Return the same GPU with another stream."""
         return Cuda()
+
+    def thin_layer(self, activation: Callable[..., float], before: Callable[..., float]) -> ThinKernels:
+        return ThinKernels(self, activation, before)
 
     def run_all(self, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         return (job() for job in jobs)

@@ -130,7 +130,7 @@ def _elementwise(
     device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float], args: object, depth: int
 ) -> None:
     grid = -(-out.rows // (_STRIP * _STRIPS)), -(-out.columns // 32), len(out.data)
-    device.compiled(elementwise_kernel, epilogue, depth)[grid, (32, _STRIPS), device.stream](a, b, out, args)
+    device.compiled(elementwise_kernel, epilogue, depth)[grid, (32, _STRIPS), device.stream, 0](a, b, out, args)
 
 
 def _fused(device: Launcher, a: Matrix, b: Matrix, out: Matrix, epilogue: Callable[..., float], args: object) -> None:

@@ -10,14 +10,12 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda, uint32, uint64
 from numba.cuda import libdevice
-from numba.cuda.core import config
-from numba.cuda.cudadrv.driver import device_memset
-from numpy.typing import DTypeLike, NDArray
 
 from kernels.arrays import DeviceArray
 from kernels.cuda.context import checked
-from kernels.cuda.transfer import LARGE, transfer
-from kernels.jit import cached, device_function, specialised
+from kernels.cuda.kernel import Kernel
+from kernels.cuda.memory import Memory
+from kernels.jit import device_function, specialised
 
 _BLOCK = 128
 _VAST, _VAST_BLOCK = 2**20, 256  # so many threads get larger blocks, so that fewer must be started
@@ -80,58 +78,27 @@ def grid_over(step: Callable[..., None]) -> Callable[..., None]:
     return specialised(grid, step)
 
 
-class Launcher:
-    """Compiles kernels, and sends them and all copies to one stream."""
+class Launcher(Memory):
+    """Compiles kernels, and sends them to the stream."""
 
-    stream: Any
     recording: Graph | None = None
 
     @staticmethod
     @cache
     def compiled(factory: Callable[..., Callable[..., None]], *variant: object, **options: object) -> Any:
-        return cached(cuda.jit(cache=True, **options), config, factory(*variant))
-
-    @staticmethod
-    def allow_shared_memory(kernel: Any, size: int, *args: object) -> None:
-        """Let a kernel with these arguments have more than the usual 48 KiB of shared memory."""
-        function = kernel.compile(tuple(map(kernel.typeof_pyval, args))).library.get_cufunc()
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuKernelSetAttribute(limit, size, function.handle, function.device.id))
-
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        array = cuda.device_array(shape, dtype, stream=self.stream)
-        device_memset(array, 0, array.nbytes, self.stream)
-        return array
+        return Kernel(factory(*variant), **options)
 
     def workspace(self, size: int) -> DeviceArray:
         """Allocate bytes for one call's own use."""
-        array = cuda.device_array(size, np.uint8, stream=self.stream)
+        array = self.empty((size,), np.uint8)
         if self.recording:
             self.recording.workspaces.append(array)
         return array
 
-    def to_device(self, array: NDArray[Any] | DeviceArray) -> DeviceArray:
-        if not isinstance(array, np.ndarray):  # it is there already
-            return array
-        plain = array.ravel().reshape(array.shape)  # numba can reshape only the plainest strides
-        if array.nbytes < LARGE:
-            return cuda.to_device(plain, stream=self.stream)
-        transfer(plain, copy := cuda.device_array_like(plain, self.stream), self.stream, to_device=True)
-        return copy
-
-    def to_host(self, array: DeviceArray, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        host = np.empty(array.shape, array.dtype) if out is None else out
-        if array.nbytes < LARGE:
-            array.copy_to_host(host, self.stream)
-            self.stream.synchronize()
-        else:
-            transfer(host, array, self.stream, to_device=False)
-        return host
-
     def parallel_for(self, step: Callable[..., None], shape: tuple[int, ...], *args: object) -> None:
         count, sides = math.prod(shape), (*shape[1:], *map(_reciprocal, shape[1:]))
         block = _BLOCK if count < _VAST else _VAST_BLOCK
-        self.compiled(grid_over, step)[-(-count // block), block, self.stream](count, *sides, args)
+        self.compiled(grid_over, step)[-(-count // block), block, self.stream, 0](count, *sides, args)
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Give each work its own branch of the graph, if one is being recorded."""

@@ -11,8 +11,10 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
+from kernels.cuda.fragments import bundle_of, fragment_count, is_wide
+
 _HELD = 100  # fragments that fit in registers beside the sums, and are loaded once for a whole tile
-_UNROLLED = 800  # beyond this many, loops stay loops and the activations live in local memory
+_ABREAST = 8  # blocks of neurons that a wide network's loop sums at once, since each load has far to come
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 
 
@@ -36,14 +38,16 @@ def _activate(builder: Any, sums: list[Any]) -> Any:
 
 
 def _emit(builder: Any, blocks: list[int], inputs: Any, weights: Any, biases: Any) -> list[Any]:
-    fragments = sum((before + 2) * after for before, after in pairwise(blocks))
+
+    abreast, bundle = _ABREAST if is_wide(blocks) else 1, bundle_of(blocks)
 
     def repeat(count: int, body: Callable[[Any], None]) -> None:
-        if fragments <= _UNROLLED:
+        if not is_wide(blocks):
             for index in range(count):
                 body(_I32(index))
         else:
-            with cgutils.for_range(builder, _I32(count), intp=_I32) as loop:
+            hidden = _asm(builder, _I32, "mov.b32 $0, $1;", "=r,r", _I32(count))  # or it is unrolled, and spills
+            with cgutils.for_range(builder, hidden, intp=_I32) as loop:
                 body(loop.index)
 
     def at(pointer: Any, index: Any, stride: int = 1) -> Any:
@@ -51,36 +55,51 @@ def _emit(builder: Any, blocks: list[int], inputs: Any, weights: Any, biases: An
 
     def parameter(pointer: Any) -> Any:
         value = builder.load(pointer)
-        if fragments <= _HELD:
+        if fragment_count(blocks) <= _HELD:
             value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
+
+    def bundled(pointer: Any) -> list[Any]:
+        if bundle == 1:
+            return [parameter(pointer)]
+        vector = builder.load(builder.bitcast(pointer, ir.VectorType(_I32, bundle).as_pointer()), align=4 * bundle)
+        return [builder.extract_element(vector, _I32(j)) for j in range(bundle)]
 
     def local(kind: Any, count: int) -> Any:
         return builder.gep(cgutils.alloca_once(builder, ir.ArrayType(kind, count)), [_I32(0), _I32(0)])
 
-    sums = [cgutils.alloca_once(builder, _F32) for _ in range(4)]
+    sums = [[cgutils.alloca_once(builder, _F32) for _ in range(4)] for _ in range(abreast)]
 
-    def keep(values: list[Any]) -> None:
-        for value, slot in zip(values, sums, strict=True):
+    def keep(n: int, values: list[Any]) -> None:
+        for value, slot in zip(values, sums[n], strict=True):
             builder.store(value, slot)
 
-    def kept() -> list[Any]:
-        return [builder.load(slot) for slot in sums]
+    def kept(n: int) -> list[Any]:
+        return [builder.load(slot) for slot in sums[n]]
 
     def layer(source: Any, before: int, after: int, weights: Any, biases: Any, hidden: bool) -> Any:
         out = local(_I64, after)
 
-        def neurons(n: Any) -> None:
-            own, bias = at(weights, n, before * 32), at(biases, n, 8)
-            keep([parameter(bias), parameter(at(bias, _I32(1)))] * 2)
-            repeat(
-                before,
-                lambda k: keep(_multiply_add(builder, builder.load(at(source, k)), parameter(at(own, k, 32)), kept())),
-            )
-            if hidden:
-                builder.store(_activate(builder, kept()), at(out, n))
+        def neurons(first: Any, count: int) -> None:
+            own, bias = at(weights, first, before * 32), at(biases, first, 8)
 
-        repeat(after, neurons)
+            def add_terms(k: Any) -> None:
+                lefts, column = at(source, k, bundle), at(own, k, 32 * bundle)
+                rights = [bundled(at(column, _I32(n), before * 32)) for n in range(count)]
+                for j, left in enumerate([builder.load(at(lefts, _I32(j))) for j in range(bundle)]):
+                    for n in range(count):
+                        keep(n, _multiply_add(builder, left, rights[n][j], kept(n)))
+
+            for n in range(count):
+                keep(n, [parameter(at(bias, _I32(8 * n + pair))) for pair in range(2)] * 2)
+            repeat(before // bundle, add_terms)
+            for n in range(count * hidden):
+                builder.store(_activate(builder, kept(n)), at(at(out, first), _I32(n)))
+
+        whole, rest = divmod(after, abreast)
+        repeat(whole, lambda group: neurons(builder.mul(group, _I32(abreast)), abreast))
+        if rest:
+            neurons(_I32(after - rest), rest)
         return out
 
     values = local(_I64, blocks[0])
@@ -88,7 +107,7 @@ def _emit(builder: Any, blocks: list[int], inputs: Any, weights: Any, biases: An
     for depth, (before, after) in enumerate(pairwise(blocks), start=2):
         values = layer(values, before, after, weights, biases, hidden=depth < len(blocks))
         weights, biases = at(weights, _I32(before * after), 32), at(biases, _I32(after), 8)
-    return kept()
+    return kept(0)
 
 
 @intrinsic

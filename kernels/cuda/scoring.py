@@ -9,12 +9,13 @@ from kernels.arrays import DeviceArray
 from kernels.cuda.fragments import fragment_layout, input_fragments
 from kernels.cuda.launch import Launcher
 from kernels.cuda.segments import FAN_IN, FIELDS, join_all, join_some, trade_segment
-from kernels.cuda.signals import WARPS, signal_kernel
+from kernels.cuda.signals import signal_kernel, warps_of
 from kernels.jit import device_function
 from kernels.scoring import TILE, WORD, ScoringData
 from kernels.weights import sum_threshold, weight_count
 
 _ENOUGH_THREADS = 2**18
+_RESIDENT = 4
 
 
 @device_function
@@ -41,9 +42,11 @@ class CudaScorer:
 
         self._device, self._pack = device, plan.pack
         self._edge = np.float32(sum_threshold(threshold) / 2)
-        self._kernel = device.compiled(signal_kernel, plan.pack, plan.blocks)
-        self._grid = -(-groups // WARPS), tiles, count
-        self._inputs = device.to_device(input_fragments(data.inputs))
+        packs, shares = warps_of(plan.blocks)
+        bounds = {"launch_bounds": (32 * shares, _RESIDENT)} if shares > 1 else {}
+        self._kernel = device.compiled(signal_kernel, plan.pack, plan.blocks, **bounds)
+        self._grid, self._block = (-(-groups // packs), tiles, count), (32, packs, shares)
+        self._inputs = device.to_device(input_fragments(data.inputs, plan.blocks[0]))
         self._closed = device.to_device(data.closed_words())
         self._windows = device.to_device(data.windows)
         self._prices, self._rates = (self._windows, device.to_device(data.quotes)), (data.rates,) if data.rates else ()
@@ -61,7 +64,7 @@ class CudaScorer:
         count, segments, _, population = self._pieces[0].shape
         for sources, operand in self._operands:
             device.parallel_for(arrange, operand.shape, candidates, sources, self._pack, operand)
-        self._kernel[self._grid, (32, WARPS), device.stream](
+        self._kernel[self._grid, self._block, device.stream, 0](
             self._inputs, self._closed, self._windows, self._weights, self._biases, self._edge, self._signals
         )
         prices, rates, first, last = self._prices, self._rates, self._pieces[0], self._pieces[-1]

@@ -6,12 +6,13 @@ import numpy as np
 from numba import cuda, uint32, uint64
 
 from kernels.arrays import DeviceArray
-from kernels.cuda.fragments import STEPS
+from kernels.cuda.fragments import STEPS, bundle_of, is_wide
 from kernels.cuda.network import forward
 from kernels.jit import device_function, specialised
 from kernels.scoring import TILE, WORD, clip_signals
 
-WARPS = 4  # of a block; they read the same tile, for different packs
+_PACKS = 4  # warps of a block, which read the same tile
+_SHARES = 4  # warps of a wide network's block, which divide a tile's steps and read the same weights
 
 
 @device_function
@@ -25,9 +26,15 @@ def _word(up: int, down: int, closed: int, first: int, stop: int) -> int:
     return uint64(ups) | uint64(downs) << uint64(WORD)
 
 
+def warps_of(blocks: tuple[int, ...]) -> tuple[int, int]:
+    """Return how many packs a block has, and how many warps each of those."""
+    return (1, _SHARES) if is_wide(blocks) else (_PACKS, 1)
+
+
 def signal_kernel(pack: int, blocks: tuple[int, ...]) -> Callable[..., None]:
-    """Return the kernel for one shape of network, not yet compiled. Its grid is (packs / WARPS, tiles, windows)."""
-    shape, step_size = " ".join(map(str, blocks)), blocks[0] * 32
+    """Return the kernel for one shape of network, not yet compiled. Its grid covers (packs, tiles, windows)."""
+    shape, step_size, (packs, shares) = " ".join(map(str, blocks)), blocks[0] * 32, warps_of(blocks)
+    steps, bundle = STEPS // shares, bundle_of(blocks)
 
     def signals(
         inputs: DeviceArray,
@@ -39,26 +46,30 @@ def signal_kernel(pack: int, blocks: tuple[int, ...]) -> Callable[..., None]:
         out: DeviceArray,
     ) -> None:
         thread, window = uint32(cuda.threadIdx.x), uint32(cuda.blockIdx.z)
-        group = uint32(cuda.blockIdx.x * WARPS + cuda.threadIdx.y)
+        group = uint32(cuda.blockIdx.x * packs + cuda.threadIdx.y)
+        begin = uint32(cuda.threadIdx.z * steps if shares > 1 else 0)
         first, stop = windows[window, 0], windows[window, 1]
         tile = uint64(first // TILE + cuda.blockIdx.y)
         if group >= weights.shape[1] or tile * TILE >= stop:
             return
         word, member = uint32(thread >> 2), uint32(2 * (thread & 3))
-        own_weights, own_biases = weights[window, group, thread:], biases[window, group, member:]
+        own_weights, own_biases = weights[window, group, bundle * thread :], biases[window, group, member:]
         up_a = down_a = up_b = down_b = uint32(0)
-        for step in range(STEPS - 1, -1, -1):
-            at = (tile * uint64(STEPS) + uint64(step)) * uint64(step_size) + thread
+        for step in range(steps - 1, -1, -1):
+            at = (tile * uint64(STEPS) + uint64(begin + step)) * uint64(step_size) + thread
             a, b, next_a, next_b = forward(shape, inputs, at, own_weights, own_biases)
             up_a, down_a = _push(up_a, next_a > edge, a > edge), _push(down_a, next_a < -edge, a < -edge)
             up_b, down_b = _push(up_b, next_b > edge, b > edge), _push(down_b, next_b < -edge, b < -edge)
 
         row = np.int64(tile) * TILE + word * WORD
         flat, slot = closed[uint32(row // WORD)], uint32(cuda.blockIdx.y * (TILE // WORD) + word)
-        candidate = uint32(group * pack + member)
-        if member < pack:
-            out[window, slot, candidate] = _word(up_a, down_a, flat, first - row, stop - row)
-        if member + 1 < pack:
-            out[window, slot, uint32(candidate + 1)] = _word(up_b, down_b, flat, first - row, stop - row)
+        for share in range(shares):  # in turn, since each adds its bits to the same words
+            for n, (up, down) in enumerate(((up_a, down_a), (up_b, down_b))):
+                if member + n < pack and share * steps == begin:
+                    index = window, slot, uint32(group * pack + member + n)
+                    bits = _word(uint32(up << 2 * begin), uint32(down << 2 * begin), flat, first - row, stop - row)
+                    out[index] = out[index] | bits if share else bits
+            if shares > 1:
+                cuda.syncthreads()
 
     return specialised(signals, (pack, *blocks))

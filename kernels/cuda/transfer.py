@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kernels.arrays import DeviceArray
 from kernels.cpu.threads import parallel_range
-from kernels.cuda.context import checked
+from kernels.cuda.context import address, checked
 
 LARGE = 2**22  # bytes; a smaller copy is over before the threads have woken
 _LANES, _PIECE = 8, 2**22
@@ -23,7 +23,7 @@ def _buffers() -> NDArray[np.uint8]:
 
 def transfer(host: NDArray[Any], array: DeviceArray, stream: Any, to_device: bool) -> None:
     """Copy one contiguous array to the other, once the stream's earlier work is done."""
-    flat, address, buffers = host.reshape(-1).view(np.uint8), array.device_ctypes_pointer.value, _buffers()
+    flat, start, buffers = host.reshape(-1).view(np.uint8), address(array), _buffers()
     context, queue = checked(driver.cuCtxGetCurrent()), driver.CUstream(int(stream))
     size = min(_PIECE, -(-len(flat) // _LANES))
 
@@ -34,9 +34,9 @@ def transfer(host: NDArray[Any], array: DeviceArray, stream: Any, to_device: boo
                 piece, pinned = flat[at : at + size], buffers[lane, : min(size, len(flat) - at)]
                 if to_device:
                     pinned[:] = piece
-                    checked(driver.cuMemcpyHtoDAsync(address + at, pinned.ctypes.data, len(piece), queue))
+                    checked(driver.cuMemcpyHtoDAsync(start + at, pinned.ctypes.data, len(piece), queue))
                 else:
-                    checked(driver.cuMemcpyDtoHAsync(pinned.ctypes.data, address + at, len(piece), queue))
+                    checked(driver.cuMemcpyDtoHAsync(pinned.ctypes.data, start + at, len(piece), queue))
                 checked(driver.cuStreamSynchronize(queue))
                 if not to_device:
                     piece[:] = pinned

@@ -50,7 +50,7 @@ class Trainable(Mlp):
 
     def __init__(self, device: Device, layout: MlpLayout, weights: Float32s) -> None:
         super().__init__(layout, device.to_device(weights))
-        self.averaged = device.to_device(weights)
+        self.averaged = device.copy(self.weights)
 
 
 @device_function

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32
@@ -12,7 +12,7 @@ from numba import float32
 from kernels.arrays import DeviceArray
 from kernels.device import Device, filled
 from kernels.jit import device_function, where
-from kernels.matrix import LONG, THIN, Matrix, unchanged
+from kernels.matrix import LONG, STRIP, THIN, Matrix, unchanged
 from kernels.weights import LEAK, MlpLayout, padded
 
 Work = Callable[[], object]
@@ -76,10 +76,9 @@ def input_rows(device: Device, members: int, rows: int, width: int) -> DeviceArr
     return values
 
 
-class MlpPass:
-    """Runs a batch of rows through each member's network, and keeps what the way back needs.
+class MlpForward:
+    """Runs a batch of rows through each member's network. Fill `inputs`, call `forward` and read `outputs`.
 
-    Fill `inputs`, call `forward` and read `outputs`; then put the loss's gradient in `deltas` and call `backward`.
     A `context` is a pass over fewer rows, each of whose outputs is added to the first layer's sums of several of ours.
     """
 
@@ -96,12 +95,10 @@ class MlpPass:
         self._device, self._layout, self._weights, self._context = device, mlp.layout, mlp.weights, context
         self._matmul = device.batched_matmul if is_batched else device.matmul
         is_thin = (is_batched or rows >= LONG) and len(sizes) > 2 + bool(context) and sizes[-1] <= THIN
-        self._finish = device.activate_and_multiply if is_thin else None
+        self._thin = device.thin_layer(leaky, before_leaky) if is_thin else None
         self.inputs = input_rows(device, members, rows, sizes[0]) if inputs is None else inputs
         self.outputs = filled(device, (members, rows, sizes[-1]))
         self._values = [self.inputs, *(input_rows(device, members, rows, width) for width in sizes[1:-1]), self.outputs]
-        self._deltas = [filled(device, (members, rows, width)) for width in sizes]
-        self.input_deltas, self.deltas = self._deltas[0], self._deltas[-1]
 
     def forward(self) -> None:
         """Compute `outputs` from `inputs`. The context's own `forward` must have run."""
@@ -109,15 +106,33 @@ class MlpPass:
         for layer, width in enumerate(self._layout.sizes[1:]):
             factors = Matrix.of(self._values[layer]), self._layer(self._weights, layer)
             out = Matrix.of(self._values[layer + 1], width)
-            if self._finish and layer == last:
-                self._finish(leaky, *factors, out)
-            elif layer >= last - bool(self._finish):
+            if self._thin and layer == last:
+                self._thin.forward(*factors, out)
+            elif layer >= last - bool(self._thin):
                 self._matmul(*factors, out)
             elif layer == 0 and self._context:
                 repeats = out.rows // self._context.outputs.shape[1]
                 self._matmul(*factors, out, _leaky_with, self._context.outputs, repeats)
             else:
                 self._matmul(*factors, out, leaky)
+
+    def _layer(self, data: DeviceArray, layer: int) -> Matrix:
+        inputs, outputs = self._layout.sizes[layer : layer + 2]
+        return Matrix(data, self._layout.starts[layer], padded(inputs), outputs, outputs, 1)
+
+
+class MlpPass(MlpForward):
+    """Also goes back: after `forward`, put the loss's gradient in `deltas` and call `backward`."""
+
+    def __init__(self, device: Device, mlp: Mlp, rows: int, *args: Any, **options: Any) -> None:
+        super().__init__(device, mlp, rows, *args, **options)
+        members, sizes = len(mlp.weights), mlp.layout.sizes
+        self._deltas = [filled(device, (members, rows, width)) for width in sizes]
+        self.input_deltas, self.deltas = self._deltas[0], self._deltas[-1]
+        if self._thin:
+            strips = -(-rows // STRIP)
+            self._parts = Matrix.of(filled(device, (members, strips, padded(sizes[-2]) * sizes[-1])))
+            self._ones = Matrix.of(filled(device, (members, strips, 1), value=1))
 
     def backward(
         self, gradients: Gradients | None, to_inputs: Work | None = None, to_context: Work | None = None
@@ -127,12 +142,12 @@ class MlpPass:
         Given `to_inputs`, find `input_deltas` and call it; given `to_context`, the same for the context's `deltas`.
         Handing on the rest of the way back lets it overlap with our own gradients, which nothing waits for.
         """
-        device = self._device
+        device, last = self._device, len(self._layout.sizes) - 2
 
         def weights_of(layer: int, into: Gradients) -> None:
             inputs, deltas = Matrix.of(self._values[layer]).transposed, Matrix.of(self._deltas[layer + 1])
             # A forward value that is not finite, in any layer, reaches the last one's gradient. Only that is checked.
-            epilogue = (flag_non_finite, into.non_finite) if self._deltas[layer + 1] is self.deltas else (unchanged,)
+            epilogue = (flag_non_finite, into.non_finite) if layer == last else (unchanged,)
             self._matmul(inputs, deltas, self._layer(into.values, layer), *epilogue)
 
         def inputs_of(layer: int, then: Work) -> None:
@@ -154,8 +169,12 @@ class MlpPass:
                 works.append(partial(weights_of, layer, gradients))
             device.concurrently(*works)
 
-        back_from(len(self._layout.sizes) - 2)
+        def add_parts(into: Gradients) -> None:
+            column = Matrix(into.values, self._layout.starts[last], self._parts.columns, 1, 1, 1)
+            self._matmul(self._parts.transposed, self._ones, column, flag_non_finite, into.non_finite)
 
-    def _layer(self, data: DeviceArray, layer: int) -> Matrix:
-        inputs, outputs = self._layout.sizes[layer : layer + 2]
-        return Matrix(data, self._layout.starts[layer], padded(inputs), outputs, outputs, 1)
+        if not self._thin:
+            return back_from(last)
+        sums, deltas, errors = map(Matrix.of, (self._values[last], self.deltas, self._deltas[last]))
+        self._thin.backward(sums, self._layer(self._weights, last), deltas, errors, self._parts)
+        return device.concurrently(partial(back_from, last - 1), *[partial(add_parts, gradients)] if gradients else [])

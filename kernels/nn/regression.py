@@ -13,7 +13,7 @@ from kernels.device import Device, filled
 from kernels.jit import device_function
 from kernels.nn.adam import Adam, AdamSettings, Trainable, steps_taken
 from kernels.nn.encoding import level, step
-from kernels.nn.layers import Mlp, MlpPass
+from kernels.nn.layers import Mlp, MlpForward, MlpPass
 from kernels.random import below, branch
 from kernels.weights import MlpLayout
 
@@ -135,21 +135,6 @@ def _save_best(m: int, _: int, k: int, stalls: DeviceArray, weights: DeviceArray
         best[m, k] = weights[m, k]
 
 
-class _Batch(MlpPass):
-    """Runs the rows picked for each member through its network."""
-
-    def __init__(self, device: Device, samples: Samples, network: Mlp, rows: int) -> None:
-        super().__init__(device, network, rows, is_batched=True)
-        self._samples, self.picked = samples, filled(device, (len(samples.seeds), rows), np.uint32)
-
-    def encode(self) -> None:
-        width = self._samples.inputs.shape[1]
-        has_steps = self._layout.sizes[0] > width
-        self._device.parallel_for(
-            _encode, (*self.picked.shape, width), self._samples, self.picked, has_steps, self.inputs
-        )
-
-
 class Members(ABC):
     """Holds the members' networks, from their initial weights on, and the record of their validations."""
 
@@ -203,8 +188,9 @@ class Regression(Members):
         """Copy `samples` from the host to the device."""
         super().__init__(device, samples, setup, weights)
         self._samples = Samples(*map(device.to_device, samples))
-        self.batch = _Batch(device, self._samples, self.network, setup.batch)
-        self._chunk = _Batch(device, self._samples, Mlp(setup.layout, self.network.averaged), _CHUNK)
+        self.batch = MlpPass(device, self.network, setup.batch, is_batched=True)
+        self._chunk = MlpForward(device, Mlp(setup.layout, self.network.averaged), _CHUNK, is_batched=True)
+        self.picked, self._checked = (filled(device, (self._members, n), np.uint32) for n in (setup.batch, _CHUNK))
         self._draw(ahead=0)
 
     def turns(self) -> Iterator[None]:
@@ -212,14 +198,19 @@ class Regression(Members):
 
     def _draw(self, ahead: int) -> None:
         shape, counts = (self._members, 1, self._setup.batch), self.adam.state.counts
-        self._device.parallel_for(draw_batch, shape, self._samples, counts, self.batch.picked, ahead)
-        self.batch.encode()
+        self._device.parallel_for(draw_batch, shape, self._samples, counts, self.picked, ahead)
+        self._encode(self.picked, self.batch.inputs)
+
+    def _encode(self, picked: DeviceArray, out: DeviceArray) -> None:
+        width = self._samples.inputs.shape[1]
+        has_steps = self._setup.layout.sizes[0] > width
+        self._device.parallel_for(_encode, (*picked.shape, width), self._samples, picked, has_steps, out)
 
     def find_gradients(self) -> None:
         device, batch, samples = self._device, self.batch, self._samples
         batch.forward()
         shape = (self._members, samples.targets.shape[1], self._setup.batch)
-        device.parallel_for(_loss_gradient, shape, samples, batch.picked, batch.outputs, batch.deltas)
+        device.parallel_for(_loss_gradient, shape, samples, self.picked, batch.outputs, batch.deltas)
         batch.backward(self.adam.gradients(self.network))
 
     def _learn(self) -> None:
@@ -228,8 +219,8 @@ class Regression(Members):
     def _validate(self) -> None:
         device, chunk, members = self._device, self._chunk, self._members
         for first in range(0, self._validation_rows, _CHUNK):
-            device.parallel_for(_validation_chunk, (members, 1, _CHUNK), self._samples, first, chunk.picked)
-            chunk.encode()
+            device.parallel_for(_validation_chunk, (members, 1, _CHUNK), self._samples, first, self._checked)
+            self._encode(self._checked, chunk.inputs)
             chunk.forward()
-            operands = self._samples, chunk.picked, chunk.outputs, first, self._losses
+            operands = self._samples, self._checked, chunk.outputs, first, self._losses
             device.parallel_for(_validation_loss, (members, 1, LOSS_PARTS), *operands)

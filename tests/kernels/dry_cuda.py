@@ -24,14 +24,13 @@ class DryCuda(Cuda):
         with patch("kernels.cuda.blas.multiply"):
             super().batched_matmul(*args)
 
-    def allow_shared_memory(self, kernel, size, *args):
-        assert size <= self.shared_memory
-
     def zeros(self, shape, dtype):
         return np.zeros(shape, dtype)
 
     def to_device(self, array):
         return array.copy()
+
+    copy = to_device
 
 
 def _holds_none(value):
@@ -43,6 +42,7 @@ class _Launcher:
         self.device, self.kernel, self.options = device, kernel, options
 
     def __getitem__(self, configuration):
+        assert configuration[3] <= self.device.shared_memory
         return self
 
     def __call__(self, *args):

@@ -23,9 +23,6 @@ class SlowCuda(Cpu):
         self._kernel = factory(*variant)
         return self
 
-    def allow_shared_memory(self, *_):
-        pass
-
     def capture(self, work):
         return work
 

@@ -1,6 +1,7 @@
 """What can be shown of the CUDA path without a GPU. With one, the other kernel tests run on it too."""
 
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,11 +25,11 @@ from kernels.kohonen import train_map
 from kernels.matrix import Matrix
 from kernels.nn.adam import AdamSettings
 from kernels.nn.fitting import fit_networks
-from kernels.nn.layers import leaky
+from kernels.nn.layers import Gradients, Mlp, MlpPass, leaky
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.scoring import TILE, WORD
-from kernels.weights import LEAK, MlpLayout, weight_count
+from kernels.weights import MlpLayout, padded, weight_count
 from strategies.habi.study import study_of
 from strategies.registry import build_policy
 from tests import reference
@@ -72,7 +73,7 @@ def test_fitting_and_the_kohonen_map_compile():
     fit_networks(gpu, *start(samples(rows, rows[:, :2]), setup))
     Regression(gpu, *start(samples(rows, rows[:, :2]), setup)).fit()
     train_map(gpu, rows, (2, 2), seed=0)
-    gpu.compiled(elementwise_kernel, leaky, 0)[1, 1](*[Matrix.of(rows[None])] * 3, ())
+    gpu.compiled(elementwise_kernel, leaky, 0)[1, 1, None, 0](*[Matrix.of(rows[None])] * 3, ())
     assert {name.split("_")[0] for name, ptx in gpu.ptx.items() if "tf32" in ptx} == {"learn", "validate", "matmul"}
     assert all(
         any(name in kernel for kernel in gpu.ptx) for name in ("adam__update", "kohonen__sum_cells", "apply_", "thin_")
@@ -80,17 +81,31 @@ def test_fitting_and_the_kohonen_map_compile():
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 1), (18, 132, 2), (7, 36, 6), (4, 260, 8)])
-def test_a_thin_product_activates_its_left_factor_once(monkeypatch, real, rows, depth, columns):
+@pytest.mark.parametrize(("rows", "sizes"), [(1, (3, 1, 1)), (18, (5, 130, 2)), (35, (4, 9, 32, 6)), (16, (2, 40, 8))])
+def test_a_thin_layer_finds_what_plain_products_do(monkeypatch, real, rows, sizes):
     if real and not cuda.is_available():
         pytest.skip("no GPU")
-    gpu, rng = open_device("cuda") if real else SlowCuda(), np.random.default_rng(0)
-    monkeypatch.setattr(thin, "cuda", cuda if real else gpu)
-    a, b = (rng.normal(size=(2, *shape)).astype(np.float32) for shape in ((rows, depth), (depth, columns)))
-    left, right, out = map(gpu.to_device, (a, b, np.full((2, rows, columns + 1), 7, np.float32)))
-    thin.activate_and_multiply(gpu, leaky, Matrix.of(left), Matrix.of(right), Matrix.of(out, columns))
-    np.testing.assert_array_equal(gpu.to_host(left), activated := np.maximum(a, LEAK * a))
-    np.testing.assert_allclose(gpu.to_host(out), np.insert(activated @ b, columns, 7, axis=2), atol=1e-4)
+    gpu, rng, layout = open_device("cuda") if real else SlowCuda(), np.random.default_rng(0), MlpLayout(sizes)
+    if not real:
+        monkeypatch.setattr(thin, "cuda", gpu)
+        gpu.thin_layer = partial(thin.ThinKernels, gpu)
+    weights, deltas = layout.initial([rng] * 3, last_gain=1), np.float32(rng.normal(size=(3, rows, sizes[-1])))
+    inputs = np.float32(rng.normal(size=(3, rows, padded(sizes[0]))))
+    deltas[2, -1, -1] = np.inf
+
+    def passed(device):
+        mlp = Mlp(layout, device.to_device(weights))
+        one = MlpPass(device, mlp, rows, device.to_device(inputs), is_batched=True)
+        gradients = Gradients(device.zeros(weights.shape, np.float32), device.zeros((3,), np.int32))
+        one.forward()
+        one.deltas[:] = device.to_device(deltas)
+        one.backward(gradients, to_inputs=lambda: None)
+        assert bool(one._thin) == (device is gpu)
+        assert device.to_host(gradients.non_finite).tolist() == [0, 0, 1]
+        return [device.to_host(each)[:2] for each in (one.outputs, one.input_deltas, gradients.values)]
+
+    for found, expected in zip(passed(gpu), passed(open_device("cpu")), strict=True):
+        assert np.linalg.norm(found - expected) <= (0.02 if real else 1e-5) * np.linalg.norm(expected)
 
 
 def test_every_stage_of_habi_compiles():
@@ -116,7 +131,7 @@ def test_fragments_follow_the_ptx_layout(widths, seed):
     for sources, out in ((plan.weights, right), (plan.biases, biases)):
         where = np.array(np.divmod(sources, weight_count(sizes)))
         open_device("cpu").parallel_for(arrange, out.shape, weights, where, plan.pack, out)
-    left = input_fragments(inputs).view(np.float16).reshape(16, plan.blocks[0], 32, 2, 2)
+    left = input_fragments(inputs, plan.blocks[0]).view(np.float16).reshape(16, plan.blocks[0], 32, 2, 2)
 
     step, rights, biases = seed % 16, iter(right.reshape(-1, 32, 2)), iter(biases.reshape(-1, 8))
     values = np.zeros((plan.blocks[0], 16, 8))

@@ -67,7 +67,7 @@ def test_fitting_gradients_match_pytorch(device, hidden, steps):
     fit = Regression(device, *start(data, RegressionSetup(layout, AdamSettings(0.01), batch=70, steps=50, patience=1)))
     fit.fit()  # away from the small start
     fit.find_gradients()
-    for member, picked in enumerate(device.to_host(fit.batch.picked)):
+    for member, picked in enumerate(device.to_host(fit.picked)):
         levels = ((torch.tensor(data.inputs[picked]).double() - 0.1) / 0.9).clamp(-3, 3)
         inputs = torch.cat([levels, (4 * levels).clamp(-1, 1)], 1) if steps else levels
         weights = variable(device.to_host(fit.network.weights)[member])

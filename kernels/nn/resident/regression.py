@@ -171,5 +171,4 @@ class ResidentRegression(Members):
         plan, args = self._plan, (self._samples, _Stops(self._stalls, self._setup.patience), *more)
         bounds = plan.threads, plan.block.sharing
         kernel = device.compiled(factory, plan, launch_bounds=bounds, fastmath=True, lto=False)  # LTO drops fast math
-        device.allow_shared_memory(kernel, 4 * plan.end, *args)
         return partial(kernel[(blocks, self._members), plan.threads, device.stream, 4 * plan.end], *args)
