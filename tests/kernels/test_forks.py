@@ -93,9 +93,10 @@ def test_closing_waits_for_the_request_that_is_being_served():
 def test_forks_are_served_while_the_reader_is_busy_but_run_only_a_little_ahead():
     outcomes = in_forks([partial(in_parent, note_down, index) for index in range(50)], 2)
     next(outcomes)
+    before = len(NOTED)  # one fork goes on for as long as the reader waits for the other's first job
     until(lambda: len(NOTED) >= 4)
     time.sleep(0.2)
-    assert len(NOTED) <= 6
+    assert len(NOTED) <= before + 5
     outcomes.close()
 
 
