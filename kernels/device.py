@@ -70,7 +70,10 @@ class Device(Protocol):
         """Do the same in a way that suits many members. Each gets the same sums, however many there are."""
 
     def thin_layer(self, activation: Callable[..., float], before: Callable[..., float]) -> ThinLayer | None:
-        """Return a `ThinLayer` if it beats plain products here. `before(error, output)` undoes the activation."""
+        """Return a `ThinLayer`, if it beats plain products here.
+
+        `before(error, output)` turns the error of an activation's output into that of its input.
+        """
 
     def concurrently(self, *works: Callable[[], object]) -> None:
         """Launch pieces of work that do not depend on each other, and may overlap."""

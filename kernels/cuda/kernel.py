@@ -1,4 +1,4 @@
-"""Launches what numba compiles. Its own launch takes 0.3 ms for our many arrays, which a short training would notice."""
+"""Launches what numba compiles. Its own launch takes 0.3 ms for our many arrays, which slows a short training."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from kernels.cuda.context import address, checked
 from kernels.jit import cached
 
 _SLOT = 8  # bytes for each parameter, of which the driver reads as many as it needs
-_MUCH_SHARED = 2**15  # bytes of shared memory, from which on a kernel may need leave
+_MUCH_SHARED = 2**15  # bytes of shared memory, from which on a kernel may have to ask for them
 _SHARED_LIMIT = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 Extent = int | tuple[int, ...]

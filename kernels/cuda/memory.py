@@ -17,7 +17,7 @@ _SLAB, _ALIGNED = 2**24, 256  # bytes
 
 
 class Memory:
-    """Cuts small arrays from a slab, which is freed with the last of them. The driver takes 0.1 ms for each it gives."""
+    """Cuts small arrays from a slab, which is freed with the last of them. The driver would take 0.1 ms for each."""
 
     stream: Any
     _slab: Any = None
@@ -25,13 +25,13 @@ class Memory:
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         context, item = cuda.current_context(), np.dtype(dtype).itemsize
-        size = (math.prod(shape) * item // _ALIGNED + 1) * _ALIGNED
+        size = (int(math.prod(shape)) * item // _ALIGNED + 1) * _ALIGNED
         if size > _SLAB // 4:
             return cuda.device_array(shape, dtype, stream=self.stream)
         if self._used + size > _SLAB:
             self._slab, self._used = context.memalloc(_SLAB), 0
         self._used += size
-        strides = [item * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = [item * int(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
         return DeviceNDArray(shape, tuple(strides), dtype, self.stream, self._slab.view(self._used - size, self._used))
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:

@@ -14,7 +14,7 @@ from numba.cuda.extending import intrinsic
 from kernels.cuda.fragments import bundle_of, fragment_count, is_wide
 
 _HELD = 100  # fragments that fit in registers beside the sums, and are loaded once for a whole tile
-_ABREAST = 8  # blocks of neurons that a wide network's loop sums at once, since each load has far to come
+_ABREAST = 16  # blocks of neurons that a wide network's loop sums at once, since each load has far to come
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 
 
@@ -38,7 +38,6 @@ def _activate(builder: Any, sums: list[Any]) -> Any:
 
 
 def _emit(builder: Any, blocks: list[int], inputs: Any, weights: Any, biases: Any) -> list[Any]:
-
     abreast, bundle = _ABREAST if is_wide(blocks) else 1, bundle_of(blocks)
 
     def repeat(count: int, body: Callable[[Any], None]) -> None:
@@ -46,8 +45,8 @@ def _emit(builder: Any, blocks: list[int], inputs: Any, weights: Any, biases: An
             for index in range(count):
                 body(_I32(index))
         else:
-            hidden = _asm(builder, _I32, "mov.b32 $0, $1;", "=r,r", _I32(count))  # or it is unrolled, and spills
-            with cgutils.for_range(builder, hidden, intp=_I32) as loop:
+            opaque = _asm(builder, _I32, "mov.b32 $0, $1;", "=r,r", _I32(count))  # or it is unrolled, and spills
+            with cgutils.for_range(builder, opaque, intp=_I32) as loop:
                 body(loop.index)
 
     def at(pointer: Any, index: Any, stride: int = 1) -> Any:

@@ -15,7 +15,7 @@ from kernels.scoring import TILE, WORD, ScoringData
 from kernels.weights import sum_threshold, weight_count
 
 _ENOUGH_THREADS = 2**18
-_RESIDENT = 4
+_WIDE_BLOCKS = 3  # that a multiprocessor must hold of a wide network's, which limits their registers
 
 
 @device_function
@@ -43,7 +43,7 @@ class CudaScorer:
         self._device, self._pack = device, plan.pack
         self._edge = np.float32(sum_threshold(threshold) / 2)
         packs, shares = warps_of(plan.blocks)
-        bounds = {"launch_bounds": (32 * shares, _RESIDENT)} if shares > 1 else {}
+        bounds = {"launch_bounds": (32 * shares, _WIDE_BLOCKS)} if shares > 1 else {}
         self._kernel = device.compiled(signal_kernel, plan.pack, plan.blocks, **bounds)
         self._grid, self._block = (-(-groups // packs), tiles, count), (32, packs, shares)
         self._inputs = device.to_device(input_fragments(data.inputs, plan.blocks[0]))

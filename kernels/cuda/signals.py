@@ -1,4 +1,4 @@
-"""Computes two bits of signal a row, as the first pass of CUDA scoring. A warp runs one pack on one tile of rows."""
+"""Computes two bits of signal a row, as the first pass of CUDA scoring. A warp runs a pack on a tile of rows."""
 
 from collections.abc import Callable
 

@@ -77,9 +77,10 @@ def _lane_norms(m: int, k: int, lane: int, weights: DeviceArray, width: int, len
 
 
 @device_function
-def _lasso_gradient(m: int, weight: float, length: float, state: AdamState, settings: AdamSettings) -> float:
-    gradient: float = settings.sparsity * state.penalty_scale[m] / length * weight
-    return gradient
+def _lasso(m: int, length: float, state: AdamState, settings: AdamSettings) -> float:
+    """Return the group lasso's gradient for each unit of a weight."""
+    slope: float = settings.sparsity * state.penalty_scale[m] / length
+    return slope
 
 
 @device_function
@@ -88,15 +89,16 @@ def add_group_lasso(
 ) -> None:
     weights, gradients, lengths = arrays
     index = uint64(k * width + n)
-    gradients[m, index] += _lasso_gradient(m, weights[m, index], lengths[m, k], state, settings)
+    gradients[m, index] += _lasso(m, lengths[m, k], state, settings) * weights[m, index]
 
 
 @device_function
-def _descend(m: int, k: int, gradient: float, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
-    """Update one weight. All is read before any is written, so that a GPU waits for its memory only once."""
-    weights, averaged, _, means, squares = arrays
-    weight, average, mean, square = weights[m, k], averaged[m, k], means[m, k], squares[m, k]
+def _descend(m: int, k: int, lasso: float, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
+    """Update one weight. No division or write comes between the reads, so a GPU waits for its memory only once."""
+    weights, averaged, gradients, means, squares = arrays
     share = max(settings.averaging, float32(1) / float32(state.counts[m, STEPS] + 1))
+    weight, average, gradient, mean, square = weights[m, k], averaged[m, k], gradients[m, k], means[m, k], squares[m, k]
+    gradient += lasso * weight
     gradient = min(max(gradient, -settings.clip), settings.clip) + settings.decay * state.penalty_scale[m] * weight
     move, mean, square = adam_step(gradient, mean, square, state.corrections[m])
     weight += settings.rate * move
@@ -107,7 +109,7 @@ def _descend(m: int, k: int, gradient: float, arrays: DeviceArrays, state: AdamS
 @device_function
 def update_weight(m: int, _: int, k: int, arrays: DeviceArrays, state: AdamState, settings: AdamSettings) -> None:
     if not state.non_finite[m]:
-        _descend(m, k, arrays[2][m, k], arrays, state, settings)
+        _descend(m, k, float32(0), arrays, state, settings)
 
 
 @device_function
@@ -115,9 +117,7 @@ def _update_sparse(
     m: int, k: int, n: int, arrays: DeviceArrays, lengths: DeviceArray, width: int, state: AdamState, how: AdamSettings
 ) -> None:
     if not state.non_finite[m]:
-        index = uint64(k * width + n)
-        lasso = _lasso_gradient(m, arrays[0][m, index], lengths[m, k], state, how)
-        _descend(m, index, arrays[2][m, index] + lasso, arrays, state, how)
+        _descend(m, uint64(k * width + n), _lasso(m, lengths[m, k], state, how), arrays, state, how)
 
 
 @device_function

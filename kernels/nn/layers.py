@@ -170,11 +170,14 @@ class MlpPass(MlpForward):
             device.concurrently(*works)
 
         def add_parts(into: Gradients) -> None:
+            """Sum the strips' gradients of a thin last layer, as their product with ones."""
             column = Matrix(into.values, self._layout.starts[last], self._parts.columns, 1, 1, 1)
             self._matmul(self._parts.transposed, self._ones, column, flag_non_finite, into.non_finite)
 
-        if not self._thin:
-            return back_from(last)
-        sums, deltas, errors = map(Matrix.of, (self._values[last], self.deltas, self._deltas[last]))
-        self._thin.backward(sums, self._layer(self._weights, last), deltas, errors, self._parts)
-        return device.concurrently(partial(back_from, last - 1), *[partial(add_parts, gradients)] if gradients else [])
+        if self._thin:
+            sums, deltas, errors = map(Matrix.of, (self._values[last], self.deltas, self._deltas[last]))
+            self._thin.backward(sums, self._layer(self._weights, last), deltas, errors, self._parts)
+            beside = [partial(add_parts, gradients)] if gradients else []
+            device.concurrently(partial(back_from, last - 1), *beside)
+        else:
+            back_from(last)

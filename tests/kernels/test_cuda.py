@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import overload
 
 from kernels import objectives
-from kernels.cuda import launch, segments, thin
+from kernels.cuda import fragments, launch, segments, thin
 from kernels.cuda.fragments import fragment_layout, input_fragments
 from kernels.cuda.gemm import elementwise_kernel
 from kernels.cuda.scoring import arrange
@@ -120,11 +121,12 @@ def test_every_stage_of_habi_compiles():
     )
 
 
-@given(st.lists(st.integers(1, 20), min_size=1, max_size=4), st.integers(0, 999))
-def test_fragments_follow_the_ptx_layout(widths, seed):
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=4), st.integers(0, 999), st.sampled_from([1, 4]))
+def test_fragments_follow_the_ptx_layout(widths, seed, bundle):
     """Multiplies the fragments as the PTX manual says that mma.m16n8k8 reads them."""
     sizes, rng, (g, c) = (*widths, 1), np.random.default_rng(seed), np.divmod(np.arange(32), 4)
-    plan = fragment_layout(sizes)
+    with patch.object(fragments, "bundle_of", lambda _: bundle):
+        plan = fragment_layout(sizes)
     weights = rng.uniform(-2, 2, (1, plan.pack, weight_count(sizes))).astype(np.float32)
     inputs = rng.uniform(-1, 1, (TILE, sizes[0])).astype(np.float32)
     right, biases = (np.zeros((1, 1, len(sources)), np.float32) for sources in (plan.weights, plan.biases))
@@ -133,6 +135,7 @@ def test_fragments_follow_the_ptx_layout(widths, seed):
         open_device("cpu").parallel_for(arrange, out.shape, weights, where, plan.pack, out)
     left = input_fragments(inputs, plan.blocks[0]).view(np.float16).reshape(16, plan.blocks[0], 32, 2, 2)
 
+    right = right.reshape(-1, 32, bundle, 2).swapaxes(1, 2)
     step, rights, biases = seed % 16, iter(right.reshape(-1, 32, 2)), iter(biases.reshape(-1, 8))
     values = np.zeros((plan.blocks[0], 16, 8))
     for half, pair in np.ndindex(2, 2):

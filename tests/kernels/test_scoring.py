@@ -29,6 +29,15 @@ def test_each_device_agrees_with_the_reference(device, sizes):
     assert trades > 100
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_packed_networks_may_run_as_wide_ones_do(device, monkeypatch):
+    monkeypatch.setattr("kernels.cuda.fragments._WIDE", 0)  # or it would take thousands of inputs
+    sizes = (18, 2, 2, 1)
+    data, weights, expected = problem(sizes, 19, 1001, seed=0, margin=0.01)
+    np.testing.assert_allclose(score(device, data, sizes, weights), expected, rtol=0, atol=1e-5)
+    assert expected[..., 2:].sum() > 100
+
+
 @given(
     st.lists(st.integers(1, 13), min_size=1, max_size=4), st.integers(1, 20), st.integers(1, 700), st.integers(0, 999)
 )
