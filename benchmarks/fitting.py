@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import agree, distance, timed
-from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax
+from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax, copy_by_torch
 from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
@@ -43,6 +43,7 @@ CASES = (
     Case("another shape", (1, 1), 100_000, 40, (64, 64), 4096, 50),
     Case("another shape", (1, 5), 10_000, 27, (128, 64), 256, 200),
     Case("another shape", (1, 20), 7000, 60, (512,), 64, 200),
+    Case("another shape", (1, 16), 9000, 80, (240, 40), 128, 200),
     Case("another shape", (1, 12), 12_345, 50, (320, 160), 300, 50),
     Case("another shape", (1, 7), 20_000, 90, (200, 130), 500, 100),
     Case("another shape", (1, 7), 5000, 27, (700, 600), 128, 50),
@@ -108,8 +109,10 @@ def compare(device: Device, case: Case) -> None:
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
         agree(loss(ours), loss(packed(found)), 0.01, name)
         print(f"; {name} {other:.3f} s, {other / seconds:.2f}×, within {error:.0e}", end="", flush=True)
-    on_gpu = device.name == "cuda"
-    print(f"; JAX's copying would add {timed(partial(copy_by_jax, groups(members)), 3)[0]:.3f} s" if on_gpu else "")
+    if device.name == "cuda":
+        copying = min(timed(partial(copy, groups(members)), 3)[0] for copy in (copy_by_jax, copy_by_torch))
+        print(f"; copying would add at least {copying:.3f} s to theirs", end="")
+    print()
 
 
 def run(device: Device, _: Path | None) -> None:

@@ -26,6 +26,11 @@ def _word(up: int, down: int, closed: int, first: int, stop: int) -> int:
     return uint64(ups) | uint64(downs) << uint64(WORD)
 
 
+@device_function
+def _put(out: DeviceArray, index: tuple[int, int, int], bits: int, share: int) -> None:
+    out[index] = out[index] | bits if share else bits
+
+
 def warps_of(blocks: tuple[int, ...]) -> tuple[int, int]:
     """Return how many packs a block has, and how many warps each of those."""
     return (1, _SHARES) if is_wide(blocks) else (_PACKS, 1)
@@ -63,12 +68,12 @@ def signal_kernel(pack: int, blocks: tuple[int, ...]) -> Callable[..., None]:
 
         row = np.int64(tile) * TILE + word * WORD
         flat, slot = closed[uint32(row // WORD)], uint32(cuda.blockIdx.y * (TILE // WORD) + word)
+        candidate, bit, edges = uint32(group * pack + member), 2 * begin, (flat, first - row, stop - row)
         for share in range(shares):  # in turn, since each adds its bits to the same words
-            for n, (up, down) in enumerate(((up_a, down_a), (up_b, down_b))):
-                if member + n < pack and share * steps == begin:
-                    index = window, slot, uint32(group * pack + member + n)
-                    bits = _word(uint32(up << 2 * begin), uint32(down << 2 * begin), flat, first - row, stop - row)
-                    out[index] = out[index] | bits if share else bits
+            if share * steps == begin and member < pack:
+                _put(out, (window, slot, candidate), _word(up_a << bit, down_a << bit, *edges), share)
+            if share * steps == begin and member + 1 < pack:
+                _put(out, (window, slot, uint32(candidate + 1)), _word(up_b << bit, down_b << bit, *edges), share)
             if shares > 1:
                 cuda.syncthreads()
 

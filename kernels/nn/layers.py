@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from numba import float32
 from kernels.arrays import DeviceArray
 from kernels.device import Device, filled
 from kernels.jit import device_function, where
-from kernels.matrix import LONG, STRIP, THIN, Matrix, unchanged
+from kernels.matrix import LONG, STRIP, THIN, Matrix, place, unchanged
 from kernels.weights import LEAK, MlpLayout, padded
 
 Work = Callable[[], object]
+_ADDED = 32  # parts of a thin layer's gradient that one thread adds up
 
 
 @dataclass(eq=False)
@@ -54,6 +56,14 @@ def flag_non_finite(gradient: float, m: int, _: int, __: int, non_finite: Device
     if not math.isfinite(gradient):
         non_finite[m] = 1
     return gradient
+
+
+@device_function
+def _add_parts(m: int, i: int, j: int, parts: Matrix, fewer: Matrix, non_finite: DeviceArray) -> None:
+    total = float32(0)
+    for n in range(i * _ADDED, min((i + 1) * _ADDED, parts.rows)):
+        total += parts.data[m, place(parts, n, j)]
+    fewer.data[m, place(fewer, i, j)] = flag_non_finite(total, m, i, j, non_finite)
 
 
 @device_function
@@ -130,9 +140,10 @@ class MlpPass(MlpForward):
         self._deltas = [filled(device, (members, rows, width)) for width in sizes]
         self.input_deltas, self.deltas = self._deltas[0], self._deltas[-1]
         if self._thin:
-            strips = -(-rows // STRIP)
-            self._parts = Matrix.of(filled(device, (members, strips, padded(sizes[-2]) * sizes[-1])))
-            self._ones = Matrix.of(filled(device, (members, strips, 1), value=1))
+            counts = [-(-rows // STRIP)]
+            while counts[-1] > _ADDED:
+                counts.append(-(-counts[-1] // _ADDED))
+            self._parts = [Matrix.of(filled(device, (members, n, padded(sizes[-2]) * sizes[-1]))) for n in counts]
 
     def backward(
         self, gradients: Gradients | None, to_inputs: Work | None = None, to_context: Work | None = None
@@ -170,14 +181,15 @@ class MlpPass(MlpForward):
             device.concurrently(*works)
 
         def add_parts(into: Gradients) -> None:
-            """Sum the strips' gradients of a thin last layer, as their product with ones."""
-            column = Matrix(into.values, self._layout.starts[last], self._parts.columns, 1, 1, 1)
-            self._matmul(self._parts.transposed, self._ones, column, flag_non_finite, into.non_finite)
+            whole = self._parts[0]._replace(data=into.values, start=self._layout.starts[last], rows=1)
+            for parts, fewer in pairwise([*self._parts, whole]):
+                shape = len(into.values), fewer.rows, fewer.columns
+                device.parallel_for(_add_parts, shape, parts, fewer, into.non_finite)
 
         if self._thin:
             sums, deltas, errors = map(Matrix.of, (self._values[last], self.deltas, self._deltas[last]))
-            self._thin.backward(sums, self._layer(self._weights, last), deltas, errors, self._parts)
+            self._thin.backward(sums, self._layer(self._weights, last), deltas, errors, self._parts[0])
             beside = [partial(add_parts, gradients)] if gradients else []
-            device.concurrently(partial(back_from, last - 1), *beside)
+            device.concurrently(*beside, partial(back_from, last - 1))
         else:
             back_from(last)

@@ -82,7 +82,9 @@ def test_fitting_and_the_kohonen_map_compile():
 
 
 @pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize(("rows", "sizes"), [(1, (3, 1, 1)), (18, (5, 130, 2)), (35, (4, 9, 32, 6)), (16, (2, 40, 8))])
+@pytest.mark.parametrize(
+    ("rows", "sizes"), [(1, (3, 1, 1)), (18, (5, 130, 2)), (35, (4, 9, 32, 6)), (16, (2, 40, 8)), (530, (2, 3, 1))]
+)
 def test_a_thin_layer_finds_what_plain_products_do(monkeypatch, real, rows, sizes):
     if real and not cuda.is_available():
         pytest.skip("no GPU")
