@@ -13,7 +13,7 @@ from kernels.arrays import DeviceArray
 from kernels.cuda.context import address, checked
 from kernels.cuda.transfer import LARGE, transfer
 
-_SLAB, _ALIGNED = 2**27, 256  # bytes
+_SLAB, _ALIGNED = 2**24, 256  # bytes
 
 
 class Memory:

@@ -26,7 +26,6 @@ def gpu(monkeypatch):
     """Return a `Memory` whose `held` lists the slabs that have not been freed."""
     gpu, starts = memory.Memory(), iter(range(2**32, 2**40, 2**32))
     gpu.stream, gpu.held = 0, {}
-    monkeypatch.setattr(memory, "_SLAB", 2**24)
 
     def memalloc(size):
         start = next(starts)
