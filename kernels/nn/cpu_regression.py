@@ -3,6 +3,8 @@
 Sums have the order that they have in `Regression`, so for layers of up to 255 inputs the two find the same weights.
 """
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -20,8 +22,9 @@ from kernels.device import Device
 from kernels.jit import cpu_kernel, device_function
 from kernels.nn.adam import Operands, add_group_lasso, count_step, input_norms, update_weight
 from kernels.nn.encoding import level, step
-from kernels.nn.layers import before_leaky, flag_non_finite, leaky
+from kernels.nn.layers import before_leaky, leaky
 from kernels.nn.regression import (
+    LOSS_PARTS,
     ROUND,
     SHIFT,
     TRAIN,
@@ -33,8 +36,11 @@ from kernels.nn.regression import (
 )
 from kernels.weights import MlpLayout
 
-_ROWS, _TILE, _LINE = 32, 8, 16  # rows that pass together, rows whose sums are in flight, and values in a cache line
+_TILE, _LINE = 8, 16  # rows whose sums are in flight, and values in a cache line
+_ROWS = 32  # that pass together
+_LARGE, _MANY_ROWS = 2**18, 128  # so many weights come from far caches, and each trip should serve more rows
 _OUTPUTS = 2
+_TURN = 25  # steps for which a member has a core
 
 
 class _Layer(NamedTuple):
@@ -54,15 +60,17 @@ class _Layer(NamedTuple):
     values: int  # of the inputs
     results: int
     errors: int  # of the results
+    rows: int  # that pass together
 
 
 def _plan(layout: MlpLayout) -> tuple[Integers, int]:
     """Return a row of `_Layer` for each layer, and the size of the scratch."""
     pitches = [-(-(size + 1) // _LINE) * _LINE for size in layout.sizes]
-    table, values, end = [], 0, _ROWS * pitches[0]
+    rows = _ROWS if layout.size < _LARGE else _MANY_ROWS
+    table, values, end = [], 0, rows * pitches[0]
     for own, (before, after) in zip(layout.table, pairwise(pitches), strict=True):
-        *places, end = end + np.cumsum([0, *[before * after] * 3, *[_ROWS * after] * 2])
-        table.append((*own, before, after, *places[:3], values, *places[3:]))
+        *places, end = end + np.cumsum([0, *[before * after] * 3, *[rows * after] * 2])
+        table.append((*own, before, after, *places[:3], values, *places[3:], rows))
         values = places[3]
     return np.array(table), int(end)
 
@@ -70,7 +78,7 @@ def _plan(layout: MlpLayout) -> tuple[Integers, int]:
 @device_function
 def _layer(table: Integers, index: int) -> _Layer:
     own = table[index]
-    return _Layer(own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8], own[9], own[10])
+    return _Layer(own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7], own[8], own[9], own[10], own[11])
 
 
 @device_function
@@ -170,10 +178,10 @@ def _add_gradients(room: Float32s, own: _Layer, count: int) -> None:
 
 
 @device_function
-def _backward(room: Float32s, own: _Layer, below: _Layer) -> None:
+def _backward(room: Float32s, own: _Layer, below: _Layer, count: int) -> None:
     pitch, zeros = own.input_pitch, _eight(room, 0, 0, 0)
     for j in range(0, own.inputs, REGISTER):
-        for i in range(0, _ROWS, _TILE):
+        for i in range(0, count, _TILE):
             rows, strip = own.errors + i * own.output_pitch, own.transposed + j * own.output_pitch
             sums = _tile(room, rows, own.output_pitch, 1, strip, REGISTER, own.outputs, zeros)
             for n, total in enumerate(sums):
@@ -229,15 +237,15 @@ def _pass_rows(
     """Add up the gradients of the rows' mean loss, or, if `losses` is not empty, their losses."""
     hidden, shift, batch = len(table) - 1, samples.counts[m, SHIFT], float32(len(rows))
     last = _layer(table, hidden)
-    _fetch(samples, shift, rows, 0, _ROWS)
-    for first in range(0, len(rows), _ROWS):
-        count = min(_ROWS, len(rows) - first)
+    _fetch(samples, shift, rows, 0, last.rows)
+    for first in range(0, len(rows), last.rows):
+        count = min(last.rows, len(rows) - first)
         _encode(room, _layer(table, 0), samples, m, rows[first : first + count])
         for index in range(len(table)):
             own = _layer(table, index)
             for j in range(0, own.outputs, REGISTER):
                 for i in range(0, count, _TILE):
-                    _fetch(samples, shift, rows, first + _ROWS + i, 0 if index or j else _TILE)
+                    _fetch(samples, shift, rows, first + last.rows + i, 0 if index or j else _TILE)
                     _forward(room, own, i, j, index == hidden)
         for i in range(count):
             target, at = (rows[uintp(first + i)] + shift) * _OUTPUTS, i * last.output_pitch
@@ -246,62 +254,71 @@ def _pass_rows(
         if len(losses):
             for i in range(count):
                 for k in range(_OUTPUTS):
-                    losses[uintp(i)] += room[uintp(last.errors + i * last.output_pitch + k)] ** 2
+                    losses[uintp(i % LOSS_PARTS)] += room[uintp(last.errors + i * last.output_pitch + k)] ** 2
             continue
         _back_through_last(room, last, _layer(table, hidden - 1).errors, count)
         for index in range(hidden - 1, -1, -1):
             _add_gradients(room, _layer(table, index), count)
             if index:
-                _backward(room, _layer(table, index), _layer(table, index - 1))
-        if (first + _ROWS) % DEPTH == 0 or first + count == len(rows):
+                _backward(room, _layer(table, index), _layer(table, index - 1), count)
+        if (first + last.rows) % DEPTH == 0 or first + count == len(rows):
             _hand_in(room, table, gradients)
 
 
 @device_function
-def _check(m: int, _: int, k: int, gradients: Float32s, non_finite: Integers) -> None:
-    flag_non_finite(gradients[m, k], m, 0, 0, non_finite)
+def _all_finite(values: Float32s) -> bool:
+    count = 0
+    for k in range(len(values)):  # counting vectorises, where stopping at the first would not
+        count += math.isfinite(values[uintp(k)])
+    return count == len(values)
 
 
 _pass = cpu_kernel(_pass_rows, allocates=False)
-_draw, _check_all, _norms, _lasso, _update, _count = map(
-    loop_over, (draw_batch, _check, input_norms, add_group_lasso, update_weight, count_step)
+_draw, _norms, _lasso, _update, _count = map(
+    loop_over, (draw_batch, input_norms, add_group_lasso, update_weight, count_step)
 )
 
 
 @cpu_kernel
-def _rounds(
-    start: int,
-    stop: int,
-    members: Integers,
-    plan: tuple[Integers, int],
+def _scratch(table: Integers, size: int) -> Float32s:
+    room = aligned(size)
+    for index in range(len(table)):
+        own = _layer(table, index)
+        room[own.values + own.inputs : own.values + own.rows * own.input_pitch : own.input_pitch] = 1
+    return room
+
+
+@cpu_kernel
+def _learn(
+    room: Float32s,
+    m: int,
+    steps: int,
+    table: Integers,
     samples: Samples,
     adam: Operands,
     picked: Integers,
     losses: Floats,
 ) -> None:
-    """Take each of `members[start:stop]` through a round of steps, and validate it."""
-    (table, size), (arrays, lasso, state, settings) = plan, adam
-    room, (weights, averaged, gradients), first = aligned(size), arrays[:3], _layer(table, 0)
-    for index in range(len(table)):
-        own = _layer(table, index)
-        room[own.values + own.inputs : own.values + _ROWS * own.input_pitch : own.input_pitch] = 1
-    for m in members[start:stop]:
-        for _ in range(ROUND):
-            _draw(m, m + 1, 1, picked.shape[1], (samples, state.counts, picked, 0))
-            _lay_out(room, table, weights[m])
-            gradients[m] = 0
-            _pass(room, table, samples, m, picked[m], gradients[m], losses[m, :0])
-            _check_all(m, m + 1, 1, weights.shape[1], (gradients, state.non_finite))
-            if settings.sparsity:
-                inputs, width = first.inputs, first.outputs
-                _norms(m, m + 1, 1, inputs, (weights, width, lasso[2]))
-                _lasso(m * inputs, (m + 1) * inputs, inputs, width, (lasso, width, state, settings))
-            _update(m, m + 1, 1, weights.shape[1], (arrays, state, settings))
-            _count(m, m + 1, 1, 1, (state,))
+    """Take a member through some steps, and then validate it unless `losses` is empty."""
+    arrays, lasso, state, settings = adam
+    (weights, averaged, gradients), first = arrays[:3], _layer(table, 0)
+    for _ in range(steps):
+        _draw(m, m + 1, 1, picked.shape[1], (samples, state.counts, picked, 0))
+        _lay_out(room, table, weights[m])
+        gradients[m] = 0
+        _pass(room, table, samples, m, picked[m], gradients[m], losses[:0])
+        state.non_finite[m] = not _all_finite(gradients[m])
+        if settings.sparsity:
+            inputs, width = first.inputs, first.outputs
+            _norms(m, m + 1, 1, inputs, (weights, width, lasso[2]))
+            _lasso(m * inputs, (m + 1) * inputs, inputs, width, (lasso, width, state, settings))
+        _update(m, m + 1, 1, weights.shape[1], (arrays, state, settings))
+        _count(m, m + 1, 1, 1, (state,))
+    if len(losses):
         _lay_out(room, table, averaged[m])
-        losses[m], training = 0, samples.counts[m, TRAIN]
+        losses[:], training = 0, samples.counts[m, TRAIN]
         rows = samples.choices[m, training : training + samples.counts[m, VALIDATE]]
-        _pass(room, table, samples, m, rows, gradients[m], losses[m])
+        _pass(room, table, samples, m, rows, gradients[m], losses)
 
 
 class CpuRegression(Members):
@@ -315,12 +332,24 @@ class CpuRegression(Members):
 
     def turns(self) -> Iterator[None]:
         """Train. A member that has stopped costs nothing."""
-        setup = self._setup
+        setup, (table, size) = self._setup, _plan(self._setup.layout)
         picked = np.empty((self._members, setup.batch), np.uint32)
-        operands = _plan(setup.layout), self._samples, self.adam.operands(self.network), picked, self._losses
+        operands: tuple[Any, ...] = table, self._samples, self.adam.operands(self.network), picked
+
+        def work(_: int, __: int, waiting: deque[tuple[int, int]]) -> None:
+            """Give the members turns, so that an odd number of them leaves no core idle for long."""
+            room = _scratch(table, size)
+            while True:
+                try:
+                    m, left = waiting.popleft()
+                except IndexError:
+                    return
+                _learn(room, m, min(left, _TURN), *operands, self._losses[m, : LOSS_PARTS * (left <= _TURN)])
+                if left > _TURN:
+                    waiting.append((m, left - _TURN))
 
         def learn_and_validate() -> None:
-            going = np.flatnonzero(self._stalls < setup.patience)
-            parallel_range(_rounds, len(going), ROUND * setup.batch * setup.layout.size / 40, going, *operands)
+            waiting = deque((m, ROUND) for m in np.flatnonzero(self._stalls < setup.patience))
+            parallel_range(work, len(waiting), ROUND * setup.batch * setup.layout.size / 40, waiting)
 
         return self._in_rounds(partial(as_one_launch, learn_and_validate), 1, lambda: None)

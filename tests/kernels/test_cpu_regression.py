@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kernels.device import open_device
+from kernels.nn import cpu_regression
 from kernels.nn.adam import REFUSED, STEPS, AdamSettings
 from kernels.nn.cpu_regression import CpuRegression
 from kernels.nn.fitting import initial_weights
@@ -36,7 +37,9 @@ def both(data, setup):
     ("width", "sizes", "batch"),
     [(19, (38, 16, 2), 512), (2, (2, 1, 2), 1), (16, (16, 33, 15, 2), 300), (40, (80, 7, 32, 5, 2), 70)],
 )
-def test_it_finds_the_very_weights_that_the_stages_do(width, sizes, batch):
+@pytest.mark.parametrize("large", [0, np.inf])
+def test_it_finds_the_very_weights_that_the_stages_do(monkeypatch, width, sizes, batch, large):
+    monkeypatch.setattr(cpu_regression, "_LARGE", large)
     both(samples(width), RegressionSetup(MlpLayout(sizes), _ADAM, batch, steps=100, patience=5))
 
 
