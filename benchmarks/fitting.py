@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import agree, distance, timed
-from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax, copy_by_torch
+from benchmarks.peers.fitting import Data, by_jax, by_torch, copy_by_jax
 from kernels.arrays import Float32s
 from kernels.cpu.dense import summed_outputs
 from kernels.device import Device
@@ -109,10 +109,8 @@ def compare(device: Device, case: Case) -> None:
         other, found = min((timed(partial(fitter, case.steps), 3) for fitter in fitters), key=itemgetter(0))
         agree(loss(ours), loss(packed(found)), 0.01, name)
         print(f"; {name} {other:.3f} s, {other / seconds:.2f}×, within {error:.0e}", end="", flush=True)
-    if device.name == "cuda":
-        copying = min(timed(partial(copy, groups(members)), 3)[0] for copy in (copy_by_jax, copy_by_torch))
-        print(f"; copying would add at least {copying:.3f} s to theirs", end="")
-    print()
+    on_gpu = device.name == "cuda"
+    print(f"; JAX's copying would add {timed(partial(copy_by_jax, groups(members)), 3)[0]:.3f} s" if on_gpu else "")
 
 
 def run(device: Device, _: Path | None) -> None:

@@ -152,9 +152,3 @@ def copy_by_jax(groups: list[tuple[Data, Layers]]) -> None:
     """Make the copies to the GPU that the peers' times leave out."""
     with jax.enable_x64():
         jax.block_until_ready(jax.device_put(groups))
-
-
-def copy_by_torch(groups: list[tuple[Data, Layers]]) -> None:
-    for array in tree_leaves(groups):
-        torch.as_tensor(array, device="cuda")
-    torch.cuda.synchronize()

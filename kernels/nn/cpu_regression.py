@@ -333,8 +333,8 @@ class CpuRegression(Members):
     def turns(self) -> Iterator[None]:
         """Train. A member that has stopped costs nothing."""
         setup, (table, size) = self._setup, _plan(self._setup.layout)
-        picked = np.empty((self._members, setup.batch), np.uint32)
-        operands: tuple[Any, ...] = table, self._samples, self.adam.operands(self.network), picked
+        picked: Any = np.empty((self._members, setup.batch), np.uint32)
+        samples, adam = self._samples, self.adam.operands(self.network)
 
         def work(_: int, __: int, waiting: deque[tuple[int, int]]) -> None:
             """Give the members turns, so that an odd number of them leaves no core idle for long."""
@@ -344,7 +344,8 @@ class CpuRegression(Members):
                     m, left = waiting.popleft()
                 except IndexError:
                     return
-                _learn(room, m, min(left, _TURN), *operands, self._losses[m, : LOSS_PARTS * (left <= _TURN)])
+                losses = self._losses[m, : 0 if left > _TURN else None]
+                _learn(room, m, min(left, _TURN), table, samples, adam, picked, losses)
                 if left > _TURN:
                     waiting.append((m, left - _TURN))
 
