@@ -1,4 +1,4 @@
-"""Names the types of arrays, and finds distinct values quickly."""
+"""Names the types of arrays, finds distinct values quickly, and sizes the stages of a reduction."""
 
 from typing import Any, TypeAlias
 
@@ -17,3 +17,11 @@ DeviceArrays: TypeAlias = tuple[DeviceArray, ...]
 def distinct(values: Integers) -> Integers:
     """Return each value once, in order. Asking for the counts makes NumPy sort, which beats its hashing."""
     return np.unique(values, return_counts=True)[0]
+
+
+def reduction_stages(count: int, fan_in: int) -> list[int]:
+    """Return how many values each stage holds when `fan_in` are joined at a time, until one more join would end it."""
+    counts = [count]
+    while counts[-1] > fan_in:
+        counts.append(-(-counts[-1] // fan_in))
+    return counts

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numba import float32
 
-from kernels.arrays import DeviceArray
+from kernels.arrays import DeviceArray, reduction_stages
 from kernels.cuda.fragments import fragment_layout, input_fragments
 from kernels.cuda.launch import Launcher
 from kernels.cuda.segments import FAN_IN, FIELDS, join_all, join_some, trade_segment
@@ -36,9 +36,7 @@ class CudaScorer:
         groups = -(-population // plan.pack)
         tiles = max(1, int(np.max(-(-data.windows[:, 1] // TILE) - data.windows[:, 0] // TILE)))
         words = tiles * TILE // WORD
-        segments = [max(1, min(_ENOUGH_THREADS // (count * population), words))]
-        while segments[-1] > FAN_IN:
-            segments.append(-(-segments[-1] // FAN_IN))
+        segments = reduction_stages(max(1, min(_ENOUGH_THREADS // (count * population), words)), FAN_IN)
 
         self._device, self._pack = device, plan.pack
         self._edge = np.float32(sum_threshold(threshold) / 2)

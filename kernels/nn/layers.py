@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32
 
-from kernels.arrays import DeviceArray
+from kernels.arrays import DeviceArray, reduction_stages
 from kernels.device import Device, filled
 from kernels.jit import device_function, where
 from kernels.matrix import LONG, STRIP, THIN, Matrix, place, unchanged
@@ -140,9 +140,7 @@ class MlpPass(MlpForward):
         self._deltas = [filled(device, (members, rows, width)) for width in sizes]
         self.input_deltas, self.deltas = self._deltas[0], self._deltas[-1]
         if self._thin:
-            counts = [-(-rows // STRIP)]
-            while counts[-1] > _ADDED:
-                counts.append(-(-counts[-1] // _ADDED))
+            counts = reduction_stages(-(-rows // STRIP), _ADDED)
             self._parts = [Matrix.of(filled(device, (members, n, padded(sizes[-2]) * sizes[-1]))) for n in counts]
 
     def backward(
