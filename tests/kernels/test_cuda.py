@@ -26,11 +26,11 @@ from kernels.kohonen import train_map
 from kernels.matrix import Matrix
 from kernels.nn.adam import AdamSettings
 from kernels.nn.fitting import fit_networks
-from kernels.nn.layers import Gradients, Mlp, MlpPass, leaky
+from kernels.nn.layers import Gradients, Mlp, MlpPass, before_leaky, leaky
 from kernels.nn.regression import Regression, RegressionSetup
 from kernels.optimisers import OPTIMISERS, Bounds
 from kernels.scoring import TILE, WORD
-from kernels.weights import MlpLayout, padded, weight_count
+from kernels.weights import LEAK, MlpLayout, padded, weight_count
 from strategies.habi.study import study_of
 from strategies.registry import build_policy
 from tests import reference
@@ -81,17 +81,30 @@ def test_fitting_and_the_kohonen_map_compile():
     )
 
 
-@pytest.mark.parametrize("real", [False, True])
+@pytest.fixture(params=["emulated", "real"])
+def thin_gpu(request, monkeypatch):
+    if request.param == "real":
+        return open_device("cuda") if cuda.is_available() else pytest.skip("no GPU")
+    monkeypatch.setattr(thin, "cuda", gpu := SlowCuda())
+    gpu.thin_layer = partial(thin.ThinKernels, gpu)
+    return gpu
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 1), (18, 132, 2), (7, 36, 6), (4, 260, 8)])
+def test_a_thin_layer_activates_its_sums_once_and_writes_only_its_outputs(thin_gpu, rows, depth, columns):
+    gpu, rng = thin_gpu, np.random.default_rng(0)
+    a, b = (rng.normal(size=(2, *shape)).astype(np.float32) for shape in ((rows, depth), (depth, columns)))
+    left, right, out = map(gpu.to_device, (a, b, np.full((2, rows, columns + 1), 7, np.float32)))
+    gpu.thin_layer(leaky, before_leaky).forward(Matrix.of(left), Matrix.of(right), Matrix.of(out, columns))
+    np.testing.assert_array_equal(gpu.to_host(left), a)
+    np.testing.assert_allclose(gpu.to_host(out), np.insert(np.maximum(a, LEAK * a) @ b, columns, 7, axis=2), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("rows", "sizes"), [(1, (3, 1, 1)), (18, (5, 130, 2)), (35, (4, 9, 32, 6)), (16, (2, 40, 8)), (530, (2, 3, 1))]
 )
-def test_a_thin_layer_finds_what_plain_products_do(monkeypatch, real, rows, sizes):
-    if real and not cuda.is_available():
-        pytest.skip("no GPU")
-    gpu, rng, layout = open_device("cuda") if real else SlowCuda(), np.random.default_rng(0), MlpLayout(sizes)
-    if not real:
-        monkeypatch.setattr(thin, "cuda", gpu)
-        gpu.thin_layer = partial(thin.ThinKernels, gpu)
+def test_a_thin_layer_finds_what_plain_products_do(thin_gpu, rows, sizes):
+    gpu, rng, layout = thin_gpu, np.random.default_rng(0), MlpLayout(sizes)
     weights, deltas = layout.initial([rng] * 3, last_gain=1), np.float32(rng.normal(size=(3, rows, sizes[-1])))
     inputs = np.float32(rng.normal(size=(3, rows, padded(sizes[0]))))
     deltas[2, -1, -1] = np.inf
@@ -108,7 +121,7 @@ def test_a_thin_layer_finds_what_plain_products_do(monkeypatch, real, rows, size
         return [device.to_host(each)[:2] for each in (one.outputs, one.input_deltas, gradients.values)]
 
     for found, expected in zip(passed(gpu), passed(open_device("cpu")), strict=True):
-        assert np.linalg.norm(found - expected) <= (0.02 if real else 1e-5) * np.linalg.norm(expected)
+        assert np.linalg.norm(found - expected) <= (0.02 if gpu.name == "cuda" else 1e-5) * np.linalg.norm(expected)
 
 
 def test_every_stage_of_habi_compiles():
